@@ -69,6 +69,8 @@ class Converger:
         herald: Herald | None = None,
     ) -> None:
         self.kinds = kinds
+        self.filling: Mapping[str, Served] = {}
+        """Kinds whose children are not all cached yet."""
         self.on_outcome: Callable[[Ref, Outcome, bool], None] = lambda *_: None
         """Hears of each pass, and whether it was the workflow's turn."""
         self.on_failure: Callable[[Ref], None] = lambda _: None
@@ -104,9 +106,7 @@ class Converger:
     async def converge(
         self, ref: Ref, turn: Sequence[Command] | None = None, *, fresh: bool = False
     ) -> Outcome:
-        if ref.kind not in self.kinds:
-            raise Unreachable(f"this worker does not serve {ref.kind} at present; see its log")
-        work = Pass(self._api, self.kinds[ref.kind], ref, turn, fresh)
+        work = Pass(self._api, self._served(ref, turn or ()), ref, turn, fresh)
         owners = work.served.owners
         async with self._locks.setdefault(ref, asyncio.Lock()):
             if fresh or (turn is not None and owners.get(ref.namespace, ref.name) is None):
@@ -122,6 +122,15 @@ class Converger:
         for reports in self._listeners.get(ref, ()):
             reports.put_nowait(outcome.report)
         return outcome
+
+    def _served(self, ref: Ref, turn: Sequence[Command]) -> Served:
+        if served := self.kinds.get(ref.kind):
+            return served
+        if served := self.filling.get(ref.kind):
+            owner = served.owners.get(ref.namespace, ref.name)
+            if owner and (owner.status.get("abort") or any(c.verb == "abort" for c in turn)):
+                return served
+        raise Unreachable(f"this worker does not serve {ref.kind} at present; see its log")
 
     async def _attempt(self, work: Pass) -> Outcome:
         ref, served = work.ref, work.served
@@ -141,6 +150,8 @@ class Converger:
             return Outcome(Report(status=None))
         if last is None or last.status != owner.status:
             owner = await mend(work, owner)
+        if ref.kind in self.filling:
+            await served.driver.load(owner)
         work.first_sight |= last is None
         if ref not in self._last_seen and owner.status.get("phase") not in (None, "Healthy"):
             await served.driver.fence(owner, self._term)

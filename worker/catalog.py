@@ -35,6 +35,8 @@ log = structlog.get_logger()
 class Catalog:
     def __init__(self, api: Api, recorder: Recorder, settings: Settings) -> None:
         self.kinds: dict[str, Served] = {}
+        self.filling: dict[str, Served] = {}
+        """Kinds whose children are still being listed. Only their aborts are served."""
         self.tenders: dict[str, Tender] = {}
         """Of the kinds of trial that are served."""
         self.docket = Docket(api, recorder, settings.namespace, settings.scope.instance_id)
@@ -57,11 +59,12 @@ class Catalog:
     def objects(self) -> Iterator[Stored]:
         for served in self.kinds.values():
             yield from served.owners.all()
+        yield from self._early_aborts()
         for kind in self.tenders:
             yield from self.docket.caches[kind].all()
 
     def find(self, ref: Ref) -> Stored | None:
-        served = self.kinds.get(ref.kind)
+        served = self.kinds.get(ref.kind) or self.filling.get(ref.kind)
         cache = served.owners if served else self.docket.caches.get(ref.kind)
         return cache.get(ref.namespace, ref.name) if cache else None
 
@@ -73,6 +76,11 @@ class Catalog:
         """Waits until every kind is either served or known not to be."""
         async with self._looked:
             await self._looked.wait_for(lambda: self._said.keys() >= {*KINDS, *TRIALS})
+
+    async def urgent(self) -> None:
+        """Waits until there is an abort to serve ahead of its kind."""
+        async with self._looked:
+            await self._looked.wait_for(lambda: any(self._early_aborts()))
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as watches:
@@ -91,6 +99,10 @@ class Catalog:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._synced.wait(), _LOOK_EVERY)
                 self._synced.clear()
+
+    def _early_aborts(self) -> Iterator[Owner]:
+        for served in self.filling.values():
+            yield from (owner for owner in served.owners.all() if owner.aborting)
 
     async def _make_way_for_argo(self) -> None:
         settings = self._settings
@@ -119,15 +131,24 @@ class Catalog:
         if reason:
             self._say(kind, f"not serving {kind.name}: {reason}")
             self.kinds.pop(kind.name, None)
+            self.filling.pop(kind.name, None)
             return
         if kind.name not in self._watched:
             self._watched[kind.name] = await self._watch(kind, watches)
         served, synced = self._watched[kind.name]
-        if kind.name not in self.kinds and synced.done():
-            self.kinds[kind.name] = served
-            self._say(kind, f"serving {kind.name}")
-            for owner in served.owners.all():
-                self.on_change(owner)
+        if synced.done():
+            if kind.name not in self.kinds:
+                self.filling.pop(kind.name, None)
+                self.kinds[kind.name] = served
+                self._say(kind, f"serving {kind.name}")
+                self._changed(kind, served.owners.all())
+        elif (
+            served.driver.loads_all
+            and served.owners.synced.is_set()
+            and kind.name not in self.filling
+        ):
+            self.filling[kind.name] = served
+            self._changed(kind, served.owners.all())
 
     async def _consider_trials(self, kind: Companion, watches: asyncio.TaskGroup) -> None:
         """These come first, so that no rollout is planned as if it had no runs."""
@@ -200,11 +221,13 @@ class Catalog:
         owners.on_change = lambda before, after: self._changed(kind, [after or before])
         served.driver.on_change = lambda uid: self._changed(kind, owners.group(uid))
         watches.create_task(owners.run())
-        watches.create_task(served.driver.run())
-        return served, watches.create_task(self._sync(served))
+        return served, watches.create_task(self._sync(served, watches))
 
-    async def _sync(self, served: Served) -> None:
+    async def _sync(self, served: Served, watches: asyncio.TaskGroup) -> None:
+        """Aborts wait only for the owners' list, so nothing else competes with it."""
         await served.owners.synced.wait()
+        self._synced.set()
+        watches.create_task(served.driver.run())
         await served.driver.synced()
         self._synced.set()
 
@@ -218,8 +241,8 @@ class Catalog:
         return owner if ours else None
 
     def _changed(self, kind: Kind, owners: Iterable[Owner | None]) -> None:
-        if kind.name in self.kinds:
-            for owner in filter(None, owners):
+        for owner in filter(None, owners):
+            if kind.name in self.kinds or (kind.name in self.filling and owner.aborting):
                 self.on_change(owner)
 
     def _trial_changed(self, trial: Stored) -> None:

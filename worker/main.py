@@ -115,7 +115,8 @@ class Worker:
 
     async def _lead_when_able(self, link: ProgressLink) -> None:
         with suppress(TimeoutError):  # A kind that it may not list never gets there.
-            await asyncio.wait_for(self._catalog.complete(), _SETTLING_SECONDS)
+            async with asyncio.timeout(_SETTLING_SECONDS):
+                await race(self._catalog.complete(), self._catalog.urgent())
         while True:
             # A worker with nothing to serve must not keep the Lease from one that has.
             await self._catalog.until(serving=True)
@@ -139,6 +140,7 @@ class Worker:
         herald = Herald(self._bulletin, link, self._recorder)
         notices: WorkQueue[Ref] = WorkQueue("notify", herald.hand_over, width=4)
         converger = Converger(self._api, catalog.kinds, examiner, self._recorder, term, herald)
+        converger.filling = catalog.filling
         clerk = Clerk(catalog.docket, catalog.tenders)
         passes: WorkQueue[Ref] = WorkQueue(
             "converge",
@@ -168,8 +170,7 @@ class Worker:
             nudger.hear(ref, outcome, was_turn)
 
         def look_at(obj: Stored) -> None:
-            aborting = bool(obj.status.get("abort")) and obj.status.get("phase") != "Degraded"
-            passes.add(obj.ref, urgent=aborting)
+            passes.add(obj.ref, urgent=obj.aborting)
 
         def look_at_subscribers() -> None:
             for obj in catalog.objects():

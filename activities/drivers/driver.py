@@ -3,7 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Container, Iterable, Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from temporal_rollouts.activities.drivers.children import Children
 from temporal_rollouts.engine.events import Event
@@ -39,6 +39,9 @@ def one_of(label: str, values: Iterable[str]) -> Requirement:
 
 class Driver(ABC):
     """Every write may be repeated. One that conflicts refreshes the cache first."""
+
+    loads_all: ClassVar[bool] = False
+    """`load` finds all that a pass needs, so an abort need not wait for the caches."""
 
     def __init__(self, api: Api, *children: Children[Any]) -> None:
         self.on_change: Callable[[str], None] = lambda _: None

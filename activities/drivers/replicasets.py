@@ -38,6 +38,8 @@ log = structlog.get_logger()
 
 
 class ReplicaSets(Driver):
+    loads_all = True
+
     def __init__(self, api: Api, namespace: str | None) -> None:
         self._sets = Children(
             api,

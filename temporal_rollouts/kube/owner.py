@@ -58,6 +58,11 @@ class Stored:
         )
 
     @property
+    def aborting(self) -> bool:
+        """An abort has been patched in, and no worker has acted on it."""
+        return bool(self.status.get("abort")) and self.status.get("phase") != "Degraded"
+
+    @property
     def resource(self) -> Resource:
         return EVERY_KIND[self.ref.kind].resource
 

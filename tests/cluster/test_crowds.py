@@ -3,6 +3,8 @@
 import asyncio
 import time
 
+import pytest
+
 from temporal_rollouts.activities.progress_link import ProgressLink, connect
 from temporal_rollouts.activities.trials.tender import Tended
 from temporal_rollouts.kube.events import Recorder
@@ -10,11 +12,65 @@ from temporal_rollouts.kube.owner import Owner
 from temporal_rollouts.spec.analysis.measurement import Agenda
 from temporal_rollouts.spec.kinds import ROLLOUT
 from temporal_rollouts.spec.messages import Ref, Scope
-from temporal_rollouts.spec.resources import CONFIG_MAPS
+from temporal_rollouts.spec.resources import CONFIG_MAPS, REPLICA_SETS
 from temporal_rollouts.worker.nudger import Nudger
+from tests.support.manifests import PAUSE, weight
+from tests.support.proxy import Proxy, proxying
+from tests.support.traffic import V1, V2, Shop, install_routes
 from tests.support.waiting import consistently, eventually
 
 LANES = 8
+
+
+class SlowToList(Proxy):
+    """As among very many ReplicaSets, until it is told otherwise."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.listed = asyncio.Event()
+
+    async def handle(self, request):
+        if request.path == REPLICA_SETS.path():
+            await self.listed.wait()
+        return await super().handle(request)
+
+
+@pytest.fixture
+async def slow(sandbox, tmp_path):
+    async with proxying(sandbox, tmp_path, SlowToList) as proxy:
+        yield proxy
+
+
+async def test_a_starting_worker_serves_aborts_before_its_caches_are_full(given, slow):
+    async def paused(name):
+        shop = Shop(given, name)
+        await shop.deploy_routed(weight(50), PAUSE, spec={"replicas": 2})
+        await shop.pauses_on(V2)
+        return shop
+
+    await install_routes(given.api)
+    first = await given.own_worker()
+    shops = await asyncio.gather(*map(paused, ("waiting", "patched", "signalled", "scaled")))
+    waiting, patched, signalled, scaled = shops
+    await first.stop()
+    await waiting.patch_status(abort=True)
+    await scaled.scale(4)
+
+    second = await given.own_worker(KUBECONFIG=str(slow.kubeconfig))
+    await eventually(waiting.weights, equals=(100, 0))
+    await patched.patch_status(abort=True)
+    await signalled.progress.signal("abort")
+
+    for shop in patched, signalled:
+        await eventually(shop.weights, equals=(100, 0))
+    assert "serving Rollout" not in second.log.read_text()
+    assert await scaled.phase() is None
+
+    slow.listed.set()
+    await scaled.settles_on({V1: 4, V2: 2})
+    for shop in waiting, patched, signalled:
+        assert (await shop.phase(), await shop.revisions()) == ("Degraded", {1: V1, 2: V2})
+        assert (await shop.ready())[V1] == 2
 
 
 async def test_nudges_wait_in_the_worker_while_workflows_take_no_turns(given):
