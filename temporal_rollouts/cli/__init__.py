@@ -49,7 +49,7 @@ examples.attach(rollouts)
 
 
 def main(name: str | None = None) -> None:
-    gc.set_threshold(50_000)  # Imports, lists and passes make many objects, and almost no cycles.
+    gc.set_threshold(300_000)  # Two pages of a list hold nearly as many objects, and no cycles.
     try:
         rollouts(prog_name=name)
     except RolloutsError as error:

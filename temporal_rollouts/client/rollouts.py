@@ -215,8 +215,12 @@ class Rollouts:
 
     async def summaries(self, *, all_namespaces: bool = False) -> list[Summary]:
         """Leaves out the kinds that the user may not list, unless that leaves none."""
-        owners = (reads.resolve(self._api, each) for each in await self._owners(all_namespaces))
-        return list(map(Summary.listed, await asyncio.gather(*owners)))
+        found: list[Summary] = []
+        async for page in self._pages(all_namespaces):  # The next is on its way meanwhile.
+            borrowers = (reads.resolve(self._api, each) for each in page if each.workload_ref)
+            resolved = {each.uid: each for each in await asyncio.gather(*borrowers)}
+            found += (Summary.listed(resolved.get(each.uid, each)) for each in page)
+        return found
 
     async def watch(self, name: str | Ref) -> AsyncGenerator[Summary, None]:
         """Yields each change. Outlasts restarts, but raises if no worker can act at first."""
@@ -312,8 +316,12 @@ class Rollouts:
 
     async def claims(self, *, all_namespaces: bool = False) -> dict[Ref, Claim]:
         """The objects that releases have claimed."""
-        owners = await self._owners(all_namespaces)
-        return {each.ref: claim for each in owners if (claim := Claim.on(each.annotations))}
+        return {
+            each.ref: claim
+            async for page in self._pages(all_namespaces)
+            for each in page
+            if (claim := Claim.on(each.annotations))
+        }
 
     async def drop_claim(self, ref: Ref, claim: Claim) -> None:
         """For `Releases.unlock`. It leaves a claim that another release has made since."""
@@ -346,21 +354,19 @@ class Rollouts:
     async def _owner(self, name: str | Ref) -> Owner:
         return await reads.owner(self._api, self.ref(name))
 
-    async def _owners(self, all_namespaces: bool) -> list[Owner]:
+    async def _pages(self, all_namespaces: bool) -> AsyncIterator[list[Owner]]:
         namespace = None if all_namespaces else self.namespace
-        found: list[Owner] = []
         failures: list[Exception] = []
         for kind in kinds.KINDS.values():
             try:
                 async for page in self._api.pages(kind.resource.path(namespace)):
-                    found += (_listable(kind, obj) for obj in page["items"])
+                    yield [_listable(kind, obj) for obj in page["items"]]
             except (Forbidden, NotFound) as error:
                 failures.append(error)
         if len(failures) == len(kinds.KINDS):
             if refusal := next((f for f in failures if isinstance(f, Forbidden)), None):
                 raise refusal
             await reads.require_kind(self._api, "Rollout")
-        return found
 
     async def _in_full(self, name: str | Ref) -> Owner:
         """Without sight of the workload, an old revision could pass for the latest."""

@@ -80,8 +80,11 @@ class Canary(Delays, RollingUpdate):
             )
         if self.ping_pong and routing and routing.alb and not routing.alb.root_service:
             yield Problem("trafficRouting.alb.rootService", "is needed with pingPong", "add it")
-        for field in ("scaleDownDelaySeconds", "dynamicStableScale") if not routing else ():
-            if self.written().get(field):
+        for field, value in (
+            ("scaleDownDelaySeconds", self.scale_down_delay_seconds),
+            ("dynamicStableScale", self.dynamic_stable_scale),
+        ):
+            if value and not routing:
                 yield Problem(field, "needs trafficRouting", "add a router, or remove it")
         if self.dynamic_stable_scale and self.scale_down_delay_seconds is not None:
             yield Problem(
