@@ -13,7 +13,7 @@ import orjson
 import uvloop
 
 from benchmarks import contenders, report
-from benchmarks.contests import CONTESTS, standings
+from benchmarks.contests import CONTESTS, canaries, standings
 from benchmarks.contests.samples import Measure, Sample
 from benchmarks.scenarios import SCENARIOS
 from benchmarks.sizes import Sizes
@@ -72,6 +72,7 @@ def main(
     except RolloutsError as error:
         raise click.ClickException(str(error)) from None
     finally:  # A late failure does not lose what came before.
+        samples += list(canaries.growth(samples, sizes))
         for table in samples and standings.table(samples), figures and report.table(figures):
             click.echo(f"\n{table}\n" if table else "", nl=False)
         click.echo(f"\n{cores} cores; load average {load:.1f} at the start.")

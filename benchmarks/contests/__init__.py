@@ -9,9 +9,9 @@ from benchmarks.contests.samples import Sample
 from benchmarks.sizes import Sizes
 
 CONTESTS: dict[str, Callable[[Sequence[Contender], Sizes], AsyncIterator[Sample]]] = {
-    "small-fleet": partial(canaries.contest, 0.5, aborts=True),
+    "small-fleet": partial(canaries.contest, canaries.SMALL, aborts=True),
     "fleet": partial(canaries.contest, 1),
-    "large-fleet": partial(canaries.contest, 5, aborts=True),
+    "large-fleet": partial(canaries.contest, canaries.LARGE, aborts=True),
     "failover": failover.contest,
     "rest": rest.contest,
 }

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, suppress
 
 from benchmarks import meters
@@ -20,6 +21,10 @@ from temporal_rollouts.spec.resources import EVENTS
 _WRITTEN = "rollouts", "rollouts/status", "replicasets"
 _PROBES_SHARE = 10
 _ABORT_GAP = 0.5
+_TIME, _CPU, _PLANE = "until all are healthy", "controller's CPU", "control plane's CPU"
+_MOST_GROWTH = {_TIME: 11, _CPU: 11, _PLANE: None}
+
+SMALL, LARGE = 0.5, 5
 
 
 async def contest(
@@ -30,6 +35,25 @@ async def contest(
         async with empty(temporal=contender.is_ours) as stage:
             for sample in await _run(stage, contender, size, sizes, aborts):
                 yield sample
+
+
+def growth(samples: Sequence[Sample], sizes: Sizes) -> Iterator[Sample]:
+    """Each round of the large fleet, as a multiple of the same round of the small one."""
+    small, large = (round(scale * sizes.rollouts) for scale in (SMALL, LARGE))
+    rounds: defaultdict[tuple[str, str, str], list[Sample]] = defaultdict(list)
+    for each in samples:
+        rounds[each.measure.subject, each.measure.what, each.column].append(each)
+    for (subject, what, column), larger in rounds.items():
+        if subject == _subject(large) and what in _MOST_GROWTH:
+            measure = Measure(f"{small:,} to {large:,}", what, "times", at_most=_MOST_GROWTH[what])
+            smaller = rounds.get((_subject(small), what, column), ())
+            for low, high in zip(smaller, larger, strict=False):
+                if not low.cut_short:
+                    yield Sample(measure, column, high.value / low.value, high.cut_short)
+
+
+def _subject(size: int) -> str:
+    return f"{size:,} canaries"
 
 
 async def _run(
@@ -56,14 +80,14 @@ async def _run(
                 await stage.comes_to_rest()  # Events may trail behind.
 
     def sample(what: str, value: float, unit: str = "", **targets: float) -> Sample:
-        measure = Measure(f"{size:,} canaries", what, unit, **targets)
+        measure = Measure(_subject(size), what, unit, **targets)
         return Sample(measure, contender.name, value, cut_short)
 
     plane = sum(cpu.values()) - cpu[stage.worker] - cpu.get(box.temporal, 0)
     found = [
-        sample("until all are healthy", seconds, "s", of_default=0.5, of_tuned=1),
-        used := sample("controller's CPU", cpu[stage.worker], "s"),
-        sample("control plane's CPU", plane, "s"),
+        sample(_TIME, seconds, "s", of_default=0.5, of_tuned=1),
+        used := sample(_CPU, cpu[stage.worker], "s"),
+        sample(_PLANE, plane, "s"),
         peak := sample("peak memory", meters.peak_mebibytes(stage.worker), "MiB"),
     ]
     if contender.is_ours:
