@@ -60,12 +60,11 @@ class Stage:
 
     @asynccontextmanager
     async def setting_up(self, contender: Contender) -> AsyncIterator[None]:
-        """On leaving, the contender runs with its own flags alone, and is at rest."""
+        """On leaving, the contender runs afresh with its own flags alone, and is at rest."""
         await self.start(contender, *contender.unthrottled)
         yield
-        if contender.unthrottled:
-            await self.stop()
-            await self.start(contender)
+        await self.stop()
+        await self.start(contender)
         await self.comes_to_rest()
 
     async def comes_to_rest(self) -> None:

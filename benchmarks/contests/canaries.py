@@ -20,7 +20,7 @@ from temporal_rollouts.spec.resources import EVENTS
 # Metrics do not say who wrote. Only the controller writes these, apart from the new images.
 _WRITTEN = "rollouts", "rollouts/status", "replicasets"
 _PROBES_SHARE = 10
-_ABORT_GAP = 0.5
+_ABORT_GAP = 2
 _TIME, _CPU, _PLANE = "until all are healthy", "controller's CPU", "control plane's CPU"
 _MOST_GROWTH = {_TIME: 11, _CPU: 11, _PLANE: None}
 

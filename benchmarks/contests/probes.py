@@ -54,6 +54,17 @@ class Probes:
         path = f"{ROLLOUT.resource.path(NAMESPACE, name)}/status"
         await self.api.patch(path, {"status": {"abort": True}})
 
+    async def send_promote(self, name: str) -> None:
+        path = f"{ROLLOUT.resource.path(NAMESPACE, name)}/status"
+        await self.api.patch(path, {"status": {"pauseConditions": None}})
+
+    async def promoted(self, name: str) -> float:
+        """The `perf_counter` time at which a watch shows the next step. The probe then goes."""
+        async with Watched(self.api, ROLLOUT.resource, [name]).following() as watched:
+            at = await watched.shows(name, lambda obj: obj["status"]["currentStepIndex"] > 1)
+        await self.api.delete(ROLLOUT.resource.path(NAMESPACE, name))
+        return at
+
     async def restored(self, name: str) -> float:
         """The `perf_counter` time at which a watch shows no traffic on the canary.
 

@@ -1,4 +1,4 @@
-"""Each controller starts cold among many finished Rollouts, serves an abort, and then idles."""
+"""Each controller starts cold among many finished Rollouts, serves two commands, and then idles."""
 
 import asyncio
 import time
@@ -21,7 +21,7 @@ async def contest(contenders: Sequence[Contender], sizes: Sizes) -> AsyncIterato
     turns = list(in_turns(contenders, sizes.rounds))
     async with empty() as stage, AsyncExitStack() as held:
         await stage.start(OURS)
-        probes = await held.enter_async_context(Probes.paused(stage.api, len(turns)))
+        probes = await held.enter_async_context(Probes.paused(stage.api, 2 * len(turns)))
         await crowd.gather(stage, sizes.resting)
         for contender in dict.fromkeys((contenders[-1], OURS)):
             # Whatever either would write on first sight of these objects is not measured.
@@ -29,24 +29,33 @@ async def contest(contenders: Sequence[Contender], sizes: Sizes) -> AsyncIterato
             await stage.comes_to_rest()
             await stage.stop()
         subject = f"{sizes.resting:,} at rest"
-        for contender, probe in zip(turns, probes.names, strict=True):
-            await probes.send_abort(probe)
+        unused = probes.names.copy()
+        for contender in turns:
+            aborted, promoted = unused.pop(), unused.pop()
+            await probes.send_abort(aborted)
+            await probes.send_promote(promoted)
             writes, start = await meters.api_writes(stage.box, _STATUSES), time.perf_counter()
             await stage.start(contender, until="")
-            seconds = await probes.restored(probe) - start
-            cold = Measure(subject, "cold start, until an abort is served", "s", 1, 1)
-            yield Sample(cold, contender.name, seconds)
+            ends = await asyncio.gather(probes.restored(aborted), probes.promoted(promoted))
+            colds = (
+                Measure(subject, "cold start, until an abort is served", "s", 1, 1),
+                Measure(subject, "cold start, until a promotion is served", "s"),
+            )
+            for cold, end in zip(colds, ends, strict=True):
+                yield Sample(cold, contender.name, end - start)
             await stage.comes_to_rest()
             writes = await meters.api_writes(stage.box, _STATUSES) - writes
             yield Sample(Measure(subject, "status writes on starting"), contender.name, writes)
-            for sample in await _idle(stage, contender, subject):
+            for sample in await _idle(stage, contender, subject, unused):
                 yield sample
             await stage.stop()
         async for sample in interfaces.among(stage, subject, sizes):
             yield sample
 
 
-async def _idle(stage: Stage, contender: Contender, subject: str) -> list[Sample]:
+async def _idle(
+    stage: Stage, contender: Contender, subject: str, paused: Sequence[str]
+) -> list[Sample]:
     box, worker = stage.box, stage.worker
 
     async def writes() -> float:
@@ -66,7 +75,7 @@ async def _idle(stage: Stage, contender: Contender, subject: str) -> list[Sample
     ]
     if contender.is_ours:
         running = stage.temporal.list_workflows("ExecutionStatus='Running'")
-        strays = [each async for each in running if "/probe-" not in each.id]
+        strays = [each async for each in running if each.id.rpartition("/")[2] not in paused]
         found += [
             Sample(memory, TEMPORAL, meters.mebibytes(box.temporal)),
             Sample(busy, TEMPORAL, share[box.temporal]),

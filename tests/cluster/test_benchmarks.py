@@ -5,8 +5,9 @@ import sys
 import pytest
 
 from benchmarks.contenders import OURS, argos
-from benchmarks.contests import standings
+from benchmarks.contests import canaries, standings
 from benchmarks.contests.samples import Measure, Sample, in_turns
+from benchmarks.sizes import Sizes
 from tests.support.given import run
 
 TIME = Measure("fleet", "time", "s", of_default=0.5, of_tuned=1)
@@ -38,6 +39,15 @@ def test_a_loss_to_either_argo_or_an_unfinished_run_is_a_miss(default, tuned, cu
 
 def test_a_run_that_was_cut_short_is_shown_as_a_bound():
     assert row([12], [48], [12], "Argo")[2:5] == ["over 48 s", "12 s", "< 0.25, 1"]
+
+
+def test_growth_pairs_each_round_of_the_two_fleets():
+    runs = (100, 2), (1000, 20), (200, 5), (100, 4), (1000, 48)
+    samples = [
+        Sample(Measure(f"{size:,} canaries", "controller's CPU"), "ours", cpu) for size, cpu in runs
+    ]
+
+    assert [each.value for each in canaries.growth(samples, Sizes(rollouts=200))] == [10, 12]
 
 
 def test_every_other_round_is_in_reverse():
