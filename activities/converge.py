@@ -34,6 +34,7 @@ from temporal_rollouts.spec.resources import WAS_PAUSED
 from temporal_rollouts.spec.times import as_stored
 
 _ROUTER_DELAY = 2.0
+_UNWATCHED_DELAY = 1.0
 _BLOCKED_DELAY = 5.0  # Nothing that we watch tells of a raised quota or a changed policy.
 
 log = structlog.get_logger()
@@ -70,7 +71,8 @@ class Converger:
     ) -> None:
         self.kinds = kinds
         self.filling: Mapping[str, Served] = {}
-        """Kinds whose children are not all cached yet."""
+        """Kinds whose caches are not full yet."""
+        self.is_coming: Callable[[str], bool] = lambda _: False
         self.on_outcome: Callable[[Ref, Outcome, bool], None] = lambda *_: None
         """Hears of each pass, and whether it was the workflow's turn."""
         self.on_failure: Callable[[Ref], None] = lambda _: None
@@ -126,9 +128,10 @@ class Converger:
     def _served(self, ref: Ref, turn: Sequence[Command]) -> Served:
         if served := self.kinds.get(ref.kind):
             return served
-        if served := self.filling.get(ref.kind):
+        if (served := self.filling.get(ref.kind)) and served.driver.loads_all:
             owner = served.owners.get(ref.namespace, ref.name)
-            if owner and (owner.status.get("abort") or any(c.verb == "abort" for c in turn)):
+            asked = owner and (owner.aborting or any(each.verb == "abort" for each in turn))
+            if asked or ref in self._last_seen:
                 return served
         raise Unreachable(f"this worker does not serve {ref.kind} at present; see its log")
 
@@ -211,6 +214,8 @@ class Converger:
             waits.append(_BLOCKED_DELAY)
         if facts.awaiting:  # Not every router tells of a change through an object.
             waits.append(_ROUTER_DELAY)
+        if ref.kind in self.filling:
+            waits.append(_UNWATCHED_DELAY)
         waits.append(decided.wake_at and decided.wake_at - now)
         again_in = min(filter(None, waits), default=None)
         gist = summary.gist(decided, status)

@@ -53,8 +53,8 @@ class Activities:
             self._require_namespace(ref)
             if ref.kind not in self.converger.kinds:
                 await reads.require_kind(self.api, ref.kind)
-                # A worker that has just started may still be filling that kind's caches.
-                error = Unreachable if activity.info().attempt < _PATIENCE else Refused
+                young = activity.info().attempt < _PATIENCE  # Its CRD may be new.
+                error = Unreachable if young or self.converger.is_coming(ref.kind) else Refused
                 raise error(f"this worker does not serve {ref.kind} at present; see its log")
             live = await self._live(change)
             # The manifest is in the history once already.

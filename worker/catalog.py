@@ -36,7 +36,7 @@ class Catalog:
     def __init__(self, api: Api, recorder: Recorder, settings: Settings) -> None:
         self.kinds: dict[str, Served] = {}
         self.filling: dict[str, Served] = {}
-        """Kinds whose children are still being listed. Only their aborts are served."""
+        """Kinds whose caches are not full yet. At most their aborts are served."""
         self.tenders: dict[str, Tender] = {}
         """Of the kinds of trial that are served."""
         self.docket = Docket(api, recorder, settings.namespace, settings.scope.instance_id)
@@ -51,10 +51,19 @@ class Catalog:
         self._synced = asyncio.Event()
         self._argo = argo.Territory()
         self._sees_argo = False
+        self._has_looked = False
 
     @property
     def serving(self) -> bool:
-        return bool(self.kinds or self.tenders)
+        return bool(self.kinds or self.filling or self.tenders)
+
+    @property
+    def ready(self) -> bool:
+        return self.serving and not any(map(self.is_coming, KINDS))
+
+    def is_coming(self, kind: str) -> bool:
+        """It may well be served in a moment."""
+        return kind in self.filling or not self._has_looked
 
     def objects(self) -> Iterator[Stored]:
         for served in self.kinds.values():
@@ -92,6 +101,7 @@ class Catalog:
                         await self._consider_trials(companion, watches)
                     for kind in KINDS.values():
                         await self._consider(kind, watches)
+                    self._has_looked = True
                     async with self._looked:
                         self._looked.notify_all()
                 except RolloutsError as error:
@@ -102,7 +112,8 @@ class Catalog:
 
     def _early_aborts(self) -> Iterator[Owner]:
         for served in self.filling.values():
-            yield from (owner for owner in served.owners.all() if owner.aborting)
+            if served.driver.loads_all:
+                yield from (owner for owner in served.owners.all() if owner.aborting)
 
     async def _make_way_for_argo(self) -> None:
         settings = self._settings
@@ -136,18 +147,13 @@ class Catalog:
         if kind.name not in self._watched:
             self._watched[kind.name] = await self._watch(kind, watches)
         served, synced = self._watched[kind.name]
-        if synced.done():
-            if kind.name not in self.kinds:
-                self.filling.pop(kind.name, None)
-                self.kinds[kind.name] = served
-                self._say(kind, f"serving {kind.name}")
-                self._changed(kind, served.owners.all())
-        elif (
-            served.driver.loads_all
-            and served.owners.synced.is_set()
-            and kind.name not in self.filling
-        ):
+        if synced.done() or served.owners.refused or served.driver.refused:
+            self.filling.pop(kind.name, None)
+        else:
             self.filling[kind.name] = served
+        if kind.name not in self.kinds and synced.done():
+            self.kinds[kind.name] = served
+            self._say(kind, f"serving {kind.name}")
             self._changed(kind, served.owners.all())
 
     async def _consider_trials(self, kind: Companion, watches: asyncio.TaskGroup) -> None:
@@ -241,8 +247,9 @@ class Catalog:
         return owner if ours else None
 
     def _changed(self, kind: Kind, owners: Iterable[Owner | None]) -> None:
+        early = kind.name in self.filling and self.filling[kind.name].driver.loads_all
         for owner in filter(None, owners):
-            if kind.name in self.kinds or (kind.name in self.filling and owner.aborting):
+            if kind.name in self.kinds or (early and owner.aborting):
                 self.on_change(owner)
 
     def _trial_changed(self, trial: Stored) -> None:

@@ -81,7 +81,7 @@ class Worker:
     async def serve(self) -> None:
         settings, catalog = self._settings, self._catalog
         extras = [SdkMetrics().run] if settings.temporal_metrics else []
-        async with health.serving(settings.listen, self._metrics.scrape, lambda: catalog.serving):
+        async with health.serving(settings.listen, self._metrics.scrape, lambda: catalog.ready):
             await race(self._work(), *(job() for job in extras))
 
     async def _work(self) -> None:
@@ -140,7 +140,7 @@ class Worker:
         herald = Herald(self._bulletin, link, self._recorder)
         notices: WorkQueue[Ref] = WorkQueue("notify", herald.hand_over, width=4)
         converger = Converger(self._api, catalog.kinds, examiner, self._recorder, term, herald)
-        converger.filling = catalog.filling
+        converger.filling, converger.is_coming = catalog.filling, catalog.is_coming
         clerk = Clerk(catalog.docket, catalog.tenders)
         passes: WorkQueue[Ref] = WorkQueue(
             "converge",

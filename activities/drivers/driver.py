@@ -10,6 +10,7 @@ from temporal_rollouts.engine.events import Event
 from temporal_rollouts.engine.facts import Blocker, Facts, Remarks, Revision, State
 from temporal_rollouts.engine.plan import Plan
 from temporal_rollouts.kube.api import Api
+from temporal_rollouts.kube.cache import Cache
 from temporal_rollouts.kube.owner import Owner
 from temporal_rollouts.spec.intent import Intent
 from temporal_rollouts.spec.messages import Branch
@@ -48,15 +49,20 @@ class Driver(ABC):
         """Hears the UID of each object that should be converged again."""
         self._api = api
         self._children = children
+        self._caches: list[Cache[Any]] = [each.cache for each in children]
         for each in children:
             each.cache.on_change = self._child_changed
 
+    @property
+    def refused(self) -> bool:
+        return any(each.refused and not each.synced.is_set() for each in self._caches)
+
     async def run(self) -> None:
-        await asyncio.gather(*(each.cache.run() for each in self._children))
+        await asyncio.gather(*(each.run() for each in self._caches))
 
     async def synced(self) -> None:
-        for each in self._children:
-            await each.cache.synced.wait()
+        for each in self._caches:
+            await each.synced.wait()
 
     async def recheck(self, namespace: str) -> None:
         for each in self._children:

@@ -69,6 +69,10 @@ class ReplicaSets(Driver):
             )
             if in_play <= self._of(owner).keys():
                 break
+        names = {obj["metadata"]["name"] for obj in found}
+        for child in self._of(owner).values():
+            if child.handle.name not in names:  # It may have gone since an earlier call.
+                await self._sets.cache.refresh(child.handle.namespace, child.handle.name)
         ours = (obj for obj in found if Handle.of(obj).owner == owner.uid)
         return {obj["metadata"]["labels"][HASH_LABEL]: replicaset.template(obj) for obj in ours}
 

@@ -76,7 +76,8 @@ class Targets:
         ref = order.ref
         owner = await self._served(order)
         if ref.kind not in self.converger.kinds:
-            raise Refused(f"its worker does not serve {ref.kind} at present; see that one's log")
+            error = Unreachable if self.converger.is_coming(ref.kind) else Refused
+            raise error(f"its worker does not serve {ref.kind} at present; see that one's log")
         found = Found.of(owner)
         if why := sights.objection(found.claim, batch.run, found.template, found.status):
             raise Refused(why)

@@ -47,6 +47,8 @@ class Cache(Generic[Record]):
         self.synced = asyncio.Event()
         self.served = True
         """False while the cluster has no such resource."""
+        self.refused = False
+        """It has been forbidden to list or to watch, and may never fill."""
         self.on_change = on_change
         self._api = api
         self._namespace = namespace
@@ -119,7 +121,7 @@ class Cache(Generic[Record]):
             raise Conflict(error.status, str(error)) from error
 
     async def run(self) -> None:
-        listed = refused = False
+        listed = False
         while True:
             try:
                 if not listed:
@@ -133,11 +135,12 @@ class Cache(Generic[Record]):
                 self._replace({}, served=False)
                 await asyncio.sleep(2 * _RETRY_SECONDS)
             except Forbidden as error:
-                if not refused:
+                if not self.refused:
                     log.warning(
                         "not allowed to watch", resource=self.resource.plural, error=str(error)
                     )
-                listed, refused = False, True  # One who may list but not watch still catches up.
+                self.refused = True
+                listed = False  # One who may list but not watch still catches up.
                 await asyncio.sleep(_FORBIDDEN_SECONDS)
             except RolloutsError as error:
                 log.warning("watch interrupted", resource=self.resource.plural, error=str(error))
@@ -159,7 +162,7 @@ class Cache(Generic[Record]):
     def _replace(self, found: dict[Key, Record | None], *, served: bool) -> None:
         self.served = served
         for key in (self._records.keys() | found.keys()) - self._ahead.keys():
-            self._change(key, found.get(key))
+            self._change(key, None if key[0] in self._left_out else found.get(key))
         self.synced.set()
 
     async def _watch(self) -> None:

@@ -59,8 +59,7 @@ class Stored:
 
     @property
     def aborting(self) -> bool:
-        """An abort has been patched in, and no worker has acted on it."""
-        return bool(self.status.get("abort")) and self.status.get("phase") != "Degraded"
+        return False
 
     @property
     def resource(self) -> Resource:
@@ -115,6 +114,14 @@ class Owner(Stored):
     @property
     def kind(self) -> Kind:
         return KINDS[self.ref.kind]
+
+    @property
+    def aborting(self) -> bool:
+        """An abort has been patched in, and no worker has acted on it."""
+        if not self.status.get("abort"):
+            return False
+        found, done = self.status.get("conditions"), self.kind.dialect.say("RolloutAborted")
+        return not isinstance(found, list) or all(dig(each, "reason") != done for each in found)
 
     @property
     def workload_ref(self) -> WorkloadRef | None:

@@ -54,10 +54,6 @@ class Model(BaseModel):
         problems = list(model._problems(path))
         return (None if problems else model), problems
 
-    def __deepcopy__(self, _: object = None) -> Self:
-        """It is frozen, and pydantic would copy each default for each manifest."""
-        return self
-
     def written(self) -> dict[str, Any]:
         """As the user wrote it, with no defaults."""
         return self.model_dump(by_alias=True, exclude_unset=True)

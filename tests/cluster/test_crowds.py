@@ -7,14 +7,16 @@ import pytest
 
 from temporal_rollouts.activities.progress_link import ProgressLink, connect
 from temporal_rollouts.activities.trials.tender import Tended
+from temporal_rollouts.kube.cache import Cache
 from temporal_rollouts.kube.events import Recorder
 from temporal_rollouts.kube.owner import Owner
 from temporal_rollouts.spec.analysis.measurement import Agenda
 from temporal_rollouts.spec.kinds import ROLLOUT
 from temporal_rollouts.spec.messages import Ref, Scope
 from temporal_rollouts.spec.resources import CONFIG_MAPS, REPLICA_SETS
+from temporal_rollouts.tasks import race
 from temporal_rollouts.worker.nudger import Nudger
-from tests.support.manifests import PAUSE, weight
+from tests.support.manifests import PAUSE, rollout, weight
 from tests.support.proxy import Proxy, proxying
 from tests.support.traffic import V1, V2, Shop, install_routes
 from tests.support.waiting import consistently, eventually
@@ -42,35 +44,77 @@ async def slow(sandbox, tmp_path):
 
 
 async def test_a_starting_worker_serves_aborts_before_its_caches_are_full(given, slow):
-    async def paused(name):
+    async def paused(name, **settings):
         shop = Shop(given, name)
-        await shop.deploy_routed(weight(50), PAUSE, spec={"replicas": 2})
+        await shop.deploy_routed(weight(50), PAUSE, spec={"replicas": 2}, **settings)
         await shop.pauses_on(V2)
         return shop
 
     await install_routes(given.api)
     first = await given.own_worker()
-    shops = await asyncio.gather(*map(paused, ("waiting", "patched", "signalled", "scaled")))
-    waiting, patched, signalled, scaled = shops
+    *aborted, scaled, deleted = await asyncio.gather(
+        *map(paused, ("invalid", "patched", "signalled")),
+        paused("shrunk", dynamicStableScale=True),
+        *map(paused, ("scaled", "deleted")),
+    )
+    invalid, patched, signalled, shrunk = aborted
+    await invalid.edit(minReadySecs=1)
+    await invalid.reaches("Degraded")
+    await shrunk.settles_on({V1: 1, V2: 1})
     await first.stop()
-    await waiting.patch_status(abort=True)
+    for shop in invalid, shrunk, deleted:
+        await shop.patch_status(abort=True)
     await scaled.scale(4)
 
     second = await given.own_worker(KUBECONFIG=str(slow.kubeconfig))
-    await eventually(waiting.weights, equals=(100, 0))
+    await eventually(invalid.weights, equals=(100, 0))
     await patched.patch_status(abort=True)
     await signalled.progress.signal("abort")
 
-    for shop in patched, signalled:
+    for shop in *aborted, deleted:
         await eventually(shop.weights, equals=(100, 0))
+    await given.api.delete(deleted.path)
     assert "serving Rollout" not in second.log.read_text()
     assert await scaled.phase() is None
 
     slow.listed.set()
     await scaled.settles_on({V1: 4, V2: 2})
-    for shop in waiting, patched, signalled:
+    await eventually(deleted.workflow_is_open, equals=False)
+    for shop in aborted:
         assert (await shop.phase(), await shop.revisions()) == ("Degraded", {1: V1, 2: V2})
         assert (await shop.ready())[V1] == 2
+
+
+async def test_a_start_outlasts_a_long_listing(given, slow):
+    async def attempts():
+        pending = (await started.describe()).raw_description.pending_activities
+        return max((each.attempt for each in pending), default=0) > 5
+
+    await given.own_worker(KUBECONFIG=str(slow.kubeconfig))
+    manifest = given.labelled(rollout(replicas=1))
+    manifest["metadata"]["namespace"] = given.namespace
+    started = await given.start_workflow(manifest)
+    await eventually(attempts)
+
+    slow.listed.set()
+
+    assert (await started.result())["phase"] == "Healthy"
+
+
+async def test_a_namespace_that_is_left_out_in_mid_list_stays_out(given, monkeypatch):
+    def trim(obj):
+        leaving.append(asyncio.create_task(cache.leave_out(frozenset({given.namespace}))))
+        return obj
+
+    monkeypatch.setattr("temporal_rollouts.kube.api._PAGE_SIZE", "1")
+    for name in "abcde":
+        await given.api.create(CONFIG_MAPS.path(given.namespace), {"metadata": {"name": name}})
+    cache, leaving = Cache(given.api, CONFIG_MAPS, trim, namespace=given.namespace), []
+
+    await race(cache.run(), cache.synced.wait())
+
+    assert leaving
+    assert not cache.all()
 
 
 async def test_nudges_wait_in_the_worker_while_workflows_take_no_turns(given):

@@ -73,17 +73,12 @@ class CliqueSets(Driver):
         self._batch = Batch(lambda uid: self.on_change(uid))
         self._memos: defaultdict[str, Memo] = defaultdict(Memo)
         self._bindings = Cache(api, TOPOLOGIES, _levels, on_change=self._wake_all)
-        self._sees_bindings = namespace is None  # They are not in any namespace.
         super().__init__(api, self._shelf, *self._parts.values())
+        if namespace is None:  # They are not in any namespace.
+            self._caches.append(self._bindings)
 
     async def run(self) -> None:
-        bindings = [self._bindings.run()] if self._sees_bindings else []
-        await asyncio.gather(super().run(), self._notice_crds(), *bindings)
-
-    async def synced(self) -> None:
-        await super().synced()
-        if self._sees_bindings:
-            await self._bindings.synced.wait()
+        await asyncio.gather(super().run(), self._notice_crds())
 
     async def let_go(self, owner: Owner) -> None:
         self._memos.pop(owner.uid, None)
