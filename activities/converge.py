@@ -28,6 +28,7 @@ from temporal_rollouts.errors import Unreachable
 from temporal_rollouts.kube.api import Api, Conflict, Forbidden, Invalid
 from temporal_rollouts.kube.events import Recorder
 from temporal_rollouts.kube.owner import Owner
+from temporal_rollouts.kube.turnstile import hurrying
 from temporal_rollouts.kube.writes import until_no_conflict
 from temporal_rollouts.spec.messages import Command, Nudge, Ref, Report
 from temporal_rollouts.spec.resources import WAS_PAUSED
@@ -157,7 +158,8 @@ class Converger:
             await served.driver.load(owner)
         work.first_sight |= last is None
         if ref not in self._last_seen and owner.status.get("phase") not in (None, "Healthy"):
-            await served.driver.fence(owner, self._term)
+            with hurrying(owner.aborting):
+                await served.driver.fence(owner, self._term)
         self._last_seen[ref] = owner
         before = record.read(owner.status)
         # A command may be meant for a template that its sender has seen, and we have not.
@@ -182,14 +184,15 @@ class Converger:
             keep_vigil(work, self.vigil, owner, facts, state)
         enclosed = slice(0)  # The events that the status tells of, which have their notices.
         try:
-            early = len(work.events)
-            owner, put_off = await self._scribe.store(work, owner, decided, now)
-            self._last_seen[ref], enclosed = owner, slice(early, len(work.events))
-            async for event in served.driver.carry_out(owner, decided):
-                work.events.append(event)
-            owner = await self._scribe.number(work, owner, state)
-            async for event in self._examiner.carry_out(owner, decided):
-                work.events.append(event)
+            with hurrying(state.abort):
+                early = len(work.events)
+                owner, put_off = await self._scribe.store(work, owner, decided, now)
+                self._last_seen[ref], enclosed = owner, slice(early, len(work.events))
+                async for event in served.driver.carry_out(owner, decided):
+                    work.events.append(event)
+                owner = await self._scribe.number(work, owner, state)
+                async for event in self._examiner.carry_out(owner, decided):
+                    work.events.append(event)
         except NameTaken as taken:
             work.taken |= {*taken.args}
             raise Conflict(409, "the name is taken") from None

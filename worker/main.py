@@ -69,9 +69,10 @@ class Worker:
         self._settings = settings
         self._name = f"{os.getpid()}@{socket.gethostname()}#{secrets.token_hex(3)}"
         self._lease = Lease(api, settings.home, settings.scope.task_queue, self._name)
-        self._api = api.guarded(self._lease.check)
+        paced = api.paced()
+        self._api = paced.guarded(self._lease.check)
         self._unguarded = api
-        self._recorder = Recorder(api)
+        self._recorder = Recorder(paced)
         self._catalog = Catalog(self._api, self._recorder, settings)
         self._bulletin = Bulletin(api, settings.secret_namespace or api.namespace)
         self._metrics = Metrics(self._catalog, settings.scope.task_queue)
@@ -145,7 +146,7 @@ class Worker:
         passes: WorkQueue[Ref] = WorkQueue(
             "converge",
             lambda ref: (clerk if ref.kind in TRIALS else converger).converge(ref),
-            width=8,  # More would only lengthen the queue at the API server, where aborts wait too.
+            width=8,  # More would only lengthen the queue of writes, where nothing merges.
         )
 
         def show_outage(stopped: bool) -> None:

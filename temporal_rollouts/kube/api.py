@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -14,6 +14,7 @@ from temporal_rollouts.errors import RolloutsError, Unreachable
 from temporal_rollouts.kube import credentials
 from temporal_rollouts.kube.credentials import Credentials
 from temporal_rollouts.kube.decoding import decode
+from temporal_rollouts.kube.turnstile import Turnstile
 from temporal_rollouts.spec.resources import Json, dig
 
 MERGE_PATCH = "application/merge-patch+json"
@@ -84,6 +85,7 @@ class Api:
     _connection: _Connection
     _timeout: aiohttp.ClientTimeout
     _before_write: Callable[[], None] = lambda: None
+    _turnstile: Turnstile | None = None
 
     @classmethod
     @asynccontextmanager
@@ -111,6 +113,10 @@ class Api:
     def guarded(self, before_write: Callable[[], None]) -> Self:
         """The same connection, on which `before_write` can veto each write by raising."""
         return replace(self, _before_write=before_write)
+
+    def paced(self) -> Self:
+        """The same connection, on which only a few writes are under way at a time."""
+        return replace(self, _turnstile=Turnstile())
 
     async def get(self, path: str, **query: str) -> Json:
         return await self._call("GET", path, query)
@@ -184,8 +190,12 @@ class Api:
         style: str = "application/json",
     ) -> Json:
         data = None if body is None else orjson.dumps(body)
+        turn = self._turnstile.passing() if self._turnstile and method != "GET" else nullcontext()
         try:
-            async with await self._send(method, path, query, self._timeout, data, style) as reply:
+            async with (
+                turn,
+                await self._send(method, path, query, self._timeout, data, style) as reply,
+            ):
                 answer: Json = decode(await reply.read())
                 return answer
         except (aiohttp.ClientError, TimeoutError, orjson.JSONDecodeError) as error:

@@ -1,0 +1,57 @@
+"""Writes wait their turn in the worker, but not behind slow ones, and an abort's never do."""
+
+import asyncio
+
+import pytest
+
+from temporal_rollouts.kube import turnstile
+from temporal_rollouts.kube.turnstile import PLACES, Turnstile, hurrying
+from tests.support.waiting import consistently, eventually
+
+
+@pytest.fixture
+async def writes():
+    """Starts writes that hang until they are cancelled, and lists those that have been sent."""
+
+    class Writes:
+        def __init__(self):
+            self.gate, self.sent, self.tasks = Turnstile(), [], []
+
+        def start(self, *names, urgent=False):
+            self.tasks += [asyncio.create_task(self._write(name, urgent)) for name in names]
+
+        async def _write(self, name, urgent):
+            with hurrying(urgent):
+                async with self.gate.passing():
+                    self.sent.append(name)
+                    await asyncio.Future()
+
+    yield (made := Writes())
+    for task in made.tasks:
+        task.cancel()
+
+
+async def test_an_abort_goes_past_the_queue(writes, monkeypatch):
+    monkeypatch.setattr(turnstile, "SLOW_SECONDS", 3600)
+    writes.start(*range(PLACES + 2))
+    writes.start("abort", urgent=True)
+    await eventually(lambda: writes.sent, equals=[*range(PLACES), "abort"])
+
+    writes.tasks[0].cancel()
+
+    await eventually(lambda: writes.sent, equals=[*range(PLACES), "abort", PLACES])
+
+
+async def test_a_slow_write_gives_up_its_place_once(writes, monkeypatch):
+    monkeypatch.setattr(turnstile, "SLOW_SECONDS", 0)
+    writes.start(*range(3 * PLACES))
+    await eventually(lambda: len(writes.sent), equals=3 * PLACES)
+    for task in writes.tasks:
+        task.cancel()
+    await asyncio.wait(writes.tasks)
+
+    monkeypatch.setattr(turnstile, "SLOW_SECONDS", 3600)
+    writes.start(*range(2 * PLACES))
+
+    await eventually(lambda: len(writes.sent), equals=4 * PLACES)
+    await consistently(lambda: len(writes.sent), equals=4 * PLACES, seconds=0.1)
