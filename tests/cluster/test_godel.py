@@ -60,6 +60,9 @@ async def test_a_gang_has_a_pod_group_from_its_turn_on_and_a_new_one_after_a_tim
     async def uid():
         return (await d.children(POD_GROUPS)).get("d-0", {}).get("metadata", {}).get("uid")
 
+    async def released():
+        return sorted(host for host, pod in (await d.hosts()).items() if not is_gated(pod))
+
     async def is_replaced_on_timeout():
         before = await uid()
         path = POD_GROUPS.path(given.namespace, "d-0")
@@ -73,6 +76,7 @@ async def test_a_gang_has_a_pod_group_from_its_turn_on_and_a_new_one_after_a_tim
     async with open_crd(given.api, POD_GROUPS, "Namespaced"):
         await d.says("Unenforced", "a PodGroup has only their sum")
         await d.has(POD_GROUPS, "d-0")  # The second stage's timeout must not start yet.
+        await eventually(released, equals=["d-0-a-0", "d-0-a-1"])
         for host, pod in (await d.hosts()).items():
             name, meta = "d-0-s1" if is_gated(pod) else "d-0", pod["metadata"]
             assert meta["labels"][GROUP_NAME] == meta["annotations"][GROUP_NAME] == name, host
