@@ -8,7 +8,10 @@ from datetime import timedelta
 from typing import Any
 
 from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.workflowservice.v1 import ResetStickyTaskQueueRequest
+from temporalio.api.workflowservice.v1 import (
+    ListWorkflowExecutionsRequest,
+    ResetStickyTaskQueueRequest,
+)
 from temporalio.client import (
     Client,
     WithStartWorkflowOperation,
@@ -87,6 +90,19 @@ class ProgressLink:
             await self.client.workflow_service.reset_sticky_task_queue(
                 request, timeout=_RPC_TIMEOUT
             )
+
+    async def ids_of(self, query: str) -> set[str]:
+        """The SDK's own listing decodes all else too, and holds up the loop for each page."""
+        request = ListWorkflowExecutionsRequest(
+            namespace=self.client.namespace, query=query, page_size=1000
+        )
+        ids: set[str] = set()
+        while True:
+            page = await self.client.workflow_service.list_workflow_executions(request, retry=True)
+            ids |= {each.execution.workflow_id for each in page.executions}
+            if not page.next_page_token:
+                return ids
+            request.next_page_token = page.next_page_token
 
     async def signal(self, ref: Ref, command: Command) -> None:
         await self._start(ref, start_signal=command.verb, start_signal_args=[_binding(command)])

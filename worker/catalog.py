@@ -59,7 +59,7 @@ class Catalog:
 
     @property
     def ready(self) -> bool:
-        return self.serving and not any(map(self.is_coming, KINDS))
+        return self.serving and self._is_full()
 
     def is_coming(self, kind: str) -> bool:
         """It may well be served in a moment."""
@@ -86,6 +86,10 @@ class Catalog:
         async with self._looked:
             await self._looked.wait_for(lambda: self._said.keys() >= {*KINDS, *TRIALS})
 
+    async def filled(self) -> None:
+        async with self._looked:
+            await self._looked.wait_for(self._is_full)
+
     async def urgent(self) -> None:
         """Waits until there is an abort to serve ahead of its kind."""
         async with self._looked:
@@ -109,6 +113,9 @@ class Catalog:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._synced.wait(), _LOOK_EVERY)
                 self._synced.clear()
+
+    def _is_full(self) -> bool:
+        return self._has_looked and not self.filling
 
     def _early_aborts(self) -> Iterator[Owner]:
         for served in self.filling.values():

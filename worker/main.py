@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import structlog
 
+from temporal_rollouts import garbage
 from temporal_rollouts.activities.converge import Converger, Outcome
 from temporal_rollouts.activities.notices.bulletin import Bulletin
 from temporal_rollouts.activities.notices.courier import Courier
@@ -88,11 +89,19 @@ class Worker:
     async def _work(self) -> None:
         events = asyncio.create_task(self._recorder.run())
         try:
-            await race(self._catalog.run(), self._bulletin.run(), self._take_turns_leading())
+            await race(self._keep_caches(), self._bulletin.run(), self._take_turns_leading())
         finally:
             await self._lease.release()
             await self._recorder.flush()
             events.cancel()
+
+    async def _keep_caches(self) -> None:
+        async def fill() -> None:
+            with garbage.while_listing():
+                await self._catalog.filled()
+            await asyncio.Future()
+
+        await race(fill(), self._catalog.run())
 
     async def _take_turns_leading(self) -> None:
         client = await connect(f"{self._name}/{await self._home_uid()}")

@@ -127,8 +127,7 @@ class Nudger:
     async def _sweep(self) -> None:
         """Mends what a crash, a terminated workflow or a lost database has left."""
         scope = self._link.scope
-        query = f"{_RUNNING} AND TaskQueue='{scope.task_queue}'"
-        running = {found.id async for found in self._link.client.list_workflows(query)}
+        running = await self._link.ids_of(f"{_RUNNING} AND TaskQueue='{scope.task_queue}'")
         wanted = {scope.workflow_id(ref): ref for ref in self._open}
         for id_ in wanted.keys() - running:
             if wanted[id_] in self._open:

@@ -4,6 +4,7 @@ import gc
 
 import click
 
+from temporal_rollouts import garbage
 from temporal_rollouts.cli import (
     convert,
     dashboard,
@@ -49,7 +50,7 @@ examples.attach(rollouts)
 
 
 def main(name: str | None = None) -> None:
-    gc.set_threshold(300_000)  # Two pages of a list hold nearly as many objects, and no cycles.
+    gc.set_threshold(garbage.USUAL_THRESHOLD)
     try:
         rollouts(prog_name=name)
     except RolloutsError as error:

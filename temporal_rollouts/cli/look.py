@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from temporal_rollouts import garbage
 from temporal_rollouts.cli import options
 from temporal_rollouts.errors import RolloutsError
 
@@ -50,7 +51,8 @@ async def list_(client: Rollouts, all_namespaces: bool, as_json: bool) -> None:
     """List rollouts of every kind."""
     from temporal_rollouts.cli import render
 
-    found = await client.summaries(all_namespaces=all_namespaces)
+    with garbage.while_listing():
+        found = await client.summaries(all_namespaces=all_namespaces)
     where = "any namespace" if all_namespaces else f"namespace {client.namespace}"
     text = render.fleet(found, all_namespaces) if found else f"no rollouts in {where}"
     options.say(text, found, as_json)
