@@ -33,7 +33,7 @@ _LONGEST_MESSAGE = 2000  # A refusal may quote the whole spec, and goes into sta
 
 async def gather(work: Pass, examiner: Examiner, owner: Owner, state: State) -> Facts:
     driver = work.served.driver
-    await driver.recheck(owner.ref.namespace)
+    await driver.recheck(owner)
     intent, problems = owner.read(state.replicas)
     blocker = (
         Blocker(INVALID_SPEC, str(problems[0]))

@@ -32,6 +32,7 @@ from temporal_rollouts.errors import RolloutsError
 from temporal_rollouts.kube.api import Api, Forbidden, Invalid, NotFound
 from temporal_rollouts.kube.events import Recorder
 from temporal_rollouts.kube.owner import Stored
+from temporal_rollouts.kube.turnstile import Turnstile
 from temporal_rollouts.spec.analysis.kinds import TRIALS
 from temporal_rollouts.spec.analysis.measurement import VERDICTS
 from temporal_rollouts.spec.kinds import ROLLOUT
@@ -70,7 +71,8 @@ class Worker:
         self._settings = settings
         self._name = f"{os.getpid()}@{socket.gethostname()}#{secrets.token_hex(3)}"
         self._lease = Lease(api, settings.home, settings.scope.task_queue, self._name)
-        paced = api.paced()
+        self._turnstile = Turnstile()
+        paced = api.paced(self._turnstile)
         self._api = paced.guarded(self._lease.check)
         self._unguarded = api
         self._recorder = Recorder(paced)
@@ -192,7 +194,7 @@ class Worker:
         converger.on_outcome = clerk.on_outcome = hear
         converger.around_pass = clerk.around_pass = self._metrics.measuring
         converger.on_failure = converger.vigil.on_change = passes.add
-        catalog.on_change = look_at
+        catalog.on_change, passes.room = look_at, self._turnstile.clear
         self._recorder.must_wait = lambda: passes.crowded or nudger.crowded
         for obj in sorted(catalog.objects(), key=lambda obj: obj.status.get("phase") in _AT_REST):
             look_at(obj)
@@ -211,7 +213,7 @@ class Worker:
         try:
             await race(
                 passes.run(),
-                nudger.run(),
+                nudger.run(self._turnstile.clear),
                 search.run(),
                 notices.run(),
                 converger.vigil.run(),

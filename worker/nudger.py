@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -85,7 +85,8 @@ class Nudger:
             self._open[ref] = _Told(outcome.gist, published, nudged=True)
             self._nudges.add(ref, urgent=bool(published.aborted_at))
 
-    async def run(self) -> None:
+    async def run(self, room: Callable[[], Awaitable[None]]) -> None:
+        self._nudges.room = room
         await asyncio.gather(self._nudges.run(), self._keep_open())
 
     async def _nudge(self, ref: Ref) -> None:

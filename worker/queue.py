@@ -22,6 +22,8 @@ log = structlog.get_logger()
 class WorkQueue(Generic[Key]):
     def __init__(self, name: str, handle: Callable[[Key], Awaitable[object]], width: int) -> None:
         self._name, self._handle, self._width = name, handle, width
+        self.room: Callable[[], Awaitable[None]] | None = None
+        """Awaited before each key that is not urgent."""
         self._ordinary, self._urgent = asyncio.Queue[Key](), asyncio.Queue[Key]()
         """Each has lanes of its own, so that an urgent key waits for no ordinary one."""
         self._waiting: dict[Key, bool] = {}  # Whether each is urgent.
@@ -76,6 +78,8 @@ class WorkQueue(Generic[Key]):
     async def _work(self, line: asyncio.Queue[Key], tasks: asyncio.TaskGroup) -> None:
         while True:
             key = await line.get()
+            if self.room and line is self._ordinary:
+                await self.room()
             if key in self._running or key not in self._waiting:
                 continue  # It was moved up, and this is its old place.
             urgent = self._waiting.pop(key)

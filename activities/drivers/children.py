@@ -1,6 +1,5 @@
 """The children of one type: their cache, and conditional writes that keep it up to date."""
 
-import asyncio
 from collections.abc import AsyncIterator, Callable, Collection, Hashable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Generic, NamedTuple, Protocol, Self, TypeVar
@@ -60,8 +59,8 @@ class Children(Generic[C]):
             api, resource, trim, namespace=namespace, index=index, labelSelector=selector
         )
         self._api = api
-        self._unsure: set[tuple[str, str]] = set()
-        self._rechecking = asyncio.Lock()
+        self._unsure: set[tuple[str, str, str | None]] = set()
+        """Namespace, name and owner's UID."""
 
     def named_after(self, owner: Stored) -> Collection[C]:
         """For children indexed by namespace and owner's name, whoever controls them."""
@@ -87,14 +86,15 @@ class Children(Generic[C]):
             self.cache.put(obj)
         return found
 
-    async def recheck(self, namespace: str) -> None:
-        """Reads back each child whose write got no answer, so that no plan counts without it."""
-        if all(key[0] != namespace for key in self._unsure):
-            return
-        # Were every pass to read them all, an API server that is slow would be made slower.
-        async with self._rechecking:
-            for key in [key for key in self._unsure if key[0] == namespace]:
-                await self.cache.refresh(*key)
+    async def recheck(self, owner: Stored) -> None:
+        """Reads back each child whose write got no answer, so that no plan counts without it.
+
+        Only its own and orphans: in a crowd, an abort would wait for everyone else's.
+        """
+        for key in self._unsure.copy():
+            namespace, name, uid = key
+            if namespace == owner.ref.namespace and uid in (owner.uid, None):
+                await self.cache.refresh(namespace, name)
                 self._unsure.discard(key)
 
     async def create(self, owner: Stored, body: Json, **query: str) -> Json:
@@ -102,7 +102,7 @@ class Children(Generic[C]):
         typed = {"apiVersion": self.resource.api_version, "kind": self.resource.kind}
         body = merged(body | typed, {"metadata": {"ownerReferences": [owner.controller_reference]}})
         try:
-            with self._answered(owner.ref.namespace, body["metadata"]["name"]):
+            with self._answered(owner.ref.namespace, body["metadata"]["name"], owner.uid):
                 stored = await self._api.create(
                     self.resource.path(owner.ref.namespace), body, **query
                 )
@@ -152,15 +152,15 @@ class Children(Generic[C]):
 
     @asynccontextmanager
     async def _writing(self, child: Handle) -> AsyncIterator[None]:
-        with self._answered(child.namespace, child.name):
+        with self._answered(child.namespace, child.name, child.owner):
             async with self.cache.writing(child.namespace, child.name):
                 yield
 
     @contextmanager
-    def _answered(self, namespace: str, name: str) -> Iterator[None]:
+    def _answered(self, namespace: str, name: str, owner: str | None) -> Iterator[None]:
         try:
             yield
         except BaseException as error:  # Cancellation too: the request may be on its way.
             if not isinstance(error, ApiError) or error.status >= 500:
-                self._unsure.add((namespace, name))
+                self._unsure.add((namespace, name, owner))
             raise

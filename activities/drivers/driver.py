@@ -64,9 +64,9 @@ class Driver(ABC):
         for each in self._caches:
             await each.synced.wait()
 
-    async def recheck(self, namespace: str) -> None:
+    async def recheck(self, owner: Owner) -> None:
         for each in self._children:
-            await each.recheck(namespace)
+            await each.recheck(owner)
 
     @abstractmethod
     async def load(self, owner: Owner) -> Mapping[str, Json]:

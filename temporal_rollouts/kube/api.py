@@ -114,9 +114,9 @@ class Api:
         """The same connection, on which `before_write` can veto each write by raising."""
         return replace(self, _before_write=before_write)
 
-    def paced(self) -> Self:
+    def paced(self, turnstile: Turnstile) -> Self:
         """The same connection, on which only a few writes are under way at a time."""
-        return replace(self, _turnstile=Turnstile())
+        return replace(self, _turnstile=turnstile)
 
     async def get(self, path: str, **query: str) -> Json:
         return await self._call("GET", path, query)

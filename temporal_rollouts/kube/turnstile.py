@@ -7,6 +7,7 @@ from contextvars import ContextVar
 
 PLACES = 10
 SLOW_SECONDS = 0.3
+_LOOK_EVERY = 0.05
 
 _urgent = ContextVar("urgent", default=False)
 
@@ -24,13 +25,23 @@ def hurrying(urgent: bool) -> Iterator[None]:
 class Turnstile:
     def __init__(self) -> None:
         self._places = asyncio.Semaphore(PLACES)
+        self._waiting = 0
+
+    async def clear(self) -> None:
+        """Waits out a backlog. New work would lengthen it, until turns timed out and came again."""
+        while self._waiting > PLACES:
+            await asyncio.sleep(_LOOK_EVERY)
 
     @asynccontextmanager
     async def passing(self) -> AsyncIterator[None]:
         """A slow write gives up its place, so that one object's webhook cannot stop the rest."""
         with ExitStack() as place:
             if not _urgent.get():
-                await self._places.acquire()
+                self._waiting += 1
+                try:
+                    await self._places.acquire()
+                finally:
+                    self._waiting -= 1
                 place.callback(self._places.release)
                 timer = asyncio.get_running_loop().call_later(SLOW_SECONDS, place.close)
                 place.callback(timer.cancel)

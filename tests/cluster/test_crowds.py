@@ -5,8 +5,11 @@ import time
 
 import pytest
 
+from temporal_rollouts.activities.drivers.children import Children
 from temporal_rollouts.activities.progress_link import ProgressLink, connect
 from temporal_rollouts.activities.trials.tender import Tended
+from temporal_rollouts.errors import Unreachable
+from temporal_rollouts.kube.api import Api
 from temporal_rollouts.kube.cache import Cache
 from temporal_rollouts.kube.events import Recorder
 from temporal_rollouts.kube.owner import Owner
@@ -115,6 +118,24 @@ async def test_a_namespace_that_is_left_out_in_mid_list_stays_out(given, monkeyp
 
     assert leaving
     assert not cache.all()
+
+
+async def test_an_unanswered_write_is_read_back_for_its_own_object_alone(given):
+    class Deaf(Api):
+        async def create(self, *args, **query):
+            await super().create(*args, **query)
+            raise Unreachable("no answer in time")
+
+    apps = await given.all_healthy(*(rollout(name=name, replicas=0) for name in "ab"))
+    writer, other = [Owner.of(ROLLOUT, await app.object()) for app in apps]
+    children = Children(Deaf(**vars(given.api)), CONFIG_MAPS, given.namespace, dict, len)
+    with pytest.raises(Unreachable):
+        await children.create(writer, {"metadata": {"name": "child"}})
+
+    await children.recheck(other)
+    assert not children.cache.all()
+    await children.recheck(writer)
+    assert children.cache.get(given.namespace, "child")
 
 
 async def test_nudges_wait_in_the_worker_while_workflows_take_no_turns(given):

@@ -6,6 +6,7 @@ import pytest
 
 from temporal_rollouts.kube import turnstile
 from temporal_rollouts.kube.turnstile import PLACES, Turnstile, hurrying
+from temporal_rollouts.worker.queue import WorkQueue
 from tests.support.waiting import consistently, eventually
 
 
@@ -55,3 +56,23 @@ async def test_a_slow_write_gives_up_its_place_once(writes, monkeypatch):
 
     await eventually(lambda: len(writes.sent), equals=4 * PLACES)
     await consistently(lambda: len(writes.sent), equals=4 * PLACES, seconds=0.1)
+
+
+async def test_only_urgent_work_begins_while_writes_are_backed_up(writes, monkeypatch):
+    async def handle(key):
+        handled.append(key)
+
+    monkeypatch.setattr(turnstile, "SLOW_SECONDS", 3600)
+    writes.start(*range(2 * PLACES + 1))
+    await eventually(lambda: len(writes.sent), equals=PLACES)
+    queue, handled = WorkQueue("test", handle, width=1), []
+    queue.room = writes.gate.clear
+    queue.add("ordinary")
+    queue.add("abort", urgent=True)
+    writes.tasks.append(asyncio.create_task(queue.run()))
+    await eventually(lambda: handled, equals=["abort"])
+    await consistently(lambda: handled, equals=["abort"], seconds=0.2)
+
+    writes.tasks[0].cancel()
+
+    await eventually(lambda: handled, equals=["abort", "ordinary"])
