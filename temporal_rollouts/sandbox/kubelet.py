@@ -58,8 +58,8 @@ def decide(
         return Decision(remove=True) if now >= end else Decision(wake_at=end)
     if pod["status"].get("phase") in ("Succeeded", "Failed"):
         return Decision()
-    if "deletionTimestamp" in metadata:  # Only finalizers keep it.
-        return Decision(_changes(pod, _stopped(pod, now)))
+    if "deletionTimestamp" in metadata:  # Without finalizers, it is as good as gone.
+        return Decision(_changes(pod, _stopped(pod, now)) if "finalizers" in metadata else None)
     if now < (given_up := _pulling_until(pod)):
         return Decision(wake_at=given_up)
     retry_at = now + _BACK_OFF_SECONDS if absent else math.inf
