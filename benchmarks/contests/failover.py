@@ -5,12 +5,12 @@ import time
 from collections.abc import AsyncIterator, Sequence
 
 from benchmarks.contenders import Contender
+from benchmarks.contests import probes
 from benchmarks.contests.samples import Measure, Sample, in_turns
 from benchmarks.fleet import NAMESPACE, Fleet
 from benchmarks.sizes import Sizes
 from benchmarks.stage import empty
 from benchmarks.workloads import PAUSING
-from temporal_rollouts.spec.kinds import ROLLOUT
 from temporal_rollouts.spec.resources import LEASES, dig
 
 _RESUMES = Measure("kill -9 of the leader", "until the next step", "s", 0.33, 0.33, at_most=5)
@@ -33,7 +33,6 @@ async def contest(contenders: Sequence[Contender], sizes: Sizes) -> AsyncIterato
 
                 start, name = time.perf_counter(), fleet.names[0]
                 await leader.kill()
-                path = f"{ROLLOUT.resource.path(NAMESPACE, name)}/status"
-                await api.patch(path, {"status": {"pauseConditions": None}})
-                end = await fleet.shows(name, lambda obj: obj["status"]["currentStepIndex"] > 1)
+                await probes.send_promote(api, name)
+                end = await fleet.shows(name, probes.is_promoted)
         yield Sample(_RESUMES, contender.name, end - start)

@@ -49,19 +49,10 @@ class Probes:
             await ingresses.all_show(lambda ingress: _weight(ingress) == "50")
             yield cls(api, names, ingresses)
 
-    async def send_abort(self, name: str) -> None:
-        """The patch that both projects' commands send."""
-        path = f"{ROLLOUT.resource.path(NAMESPACE, name)}/status"
-        await self.api.patch(path, {"status": {"abort": True}})
-
-    async def send_promote(self, name: str) -> None:
-        path = f"{ROLLOUT.resource.path(NAMESPACE, name)}/status"
-        await self.api.patch(path, {"status": {"pauseConditions": None}})
-
     async def promoted(self, name: str) -> float:
         """The `perf_counter` time at which a watch shows the next step. The probe then goes."""
         async with Watched(self.api, ROLLOUT.resource, [name]).following() as watched:
-            at = await watched.shows(name, lambda obj: obj["status"]["currentStepIndex"] > 1)
+            at = await watched.shows(name, is_promoted)
         await self.api.delete(ROLLOUT.resource.path(NAMESPACE, name))
         return at
 
@@ -80,10 +71,24 @@ class Probes:
         async def abort(place: int, name: str) -> float:
             await asyncio.sleep((place + 1) * gap)
             sent = time.perf_counter()
-            await self.send_abort(name)
+            await send_abort(self.api, name)
             return await self.restored(name) - sent
 
         return await asyncio.gather(*(abort(*each) for each in enumerate(self.names)))
+
+
+async def send_abort(api: Api, name: str) -> None:
+    """The patch that both projects' commands send."""
+    await api.patch(f"{ROLLOUT.resource.path(NAMESPACE, name)}/status", {"status": {"abort": True}})
+
+
+async def send_promote(api: Api, name: str) -> None:
+    path = f"{ROLLOUT.resource.path(NAMESPACE, name)}/status"
+    await api.patch(path, {"status": {"pauseConditions": None}})
+
+
+def is_promoted(rollout: Json) -> bool:
+    return bool(rollout["status"]["currentStepIndex"] > 1)
 
 
 def _canary_ingress(name: str) -> str:

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 from benchmarks import meters
 from benchmarks.contenders import OURS, Contender
 from benchmarks.contests import crowd, interfaces
-from benchmarks.contests.probes import Probes
+from benchmarks.contests.probes import Probes, send_abort, send_promote
 from benchmarks.contests.samples import TEMPORAL, Measure, Sample, in_turns
 from benchmarks.sizes import Sizes
 from benchmarks.stage import Stage, empty
@@ -32,8 +32,8 @@ async def contest(contenders: Sequence[Contender], sizes: Sizes) -> AsyncIterato
         unused = probes.names.copy()
         for contender in turns:
             aborted, promoted = unused.pop(), unused.pop()
-            await probes.send_abort(aborted)
-            await probes.send_promote(promoted)
+            await send_abort(stage.api, aborted)
+            await send_promote(stage.api, promoted)
             writes, start = await meters.api_writes(stage.box, _STATUSES), time.perf_counter()
             await stage.start(contender, until="")
             ends = await asyncio.gather(probes.restored(aborted), probes.promoted(promoted))
