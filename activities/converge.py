@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from weakref import WeakValueDictionary
 
 import structlog
@@ -12,7 +12,7 @@ import structlog
 from temporal_rollouts.activities.drivers.driver import NameTaken
 from temporal_rollouts.activities.gathering import gather, keep_vigil, look_afresh, with_trouble
 from temporal_rollouts.activities.notices.herald import Herald
-from temporal_rollouts.activities.passes import Pass, Served
+from temporal_rollouts.activities.passes import Pass, Roster, Served
 from temporal_rollouts.activities.storing import Scribe, mend
 from temporal_rollouts.activities.trials.examiner import Examiner
 from temporal_rollouts.activities.vigil import Vigil
@@ -28,7 +28,7 @@ from temporal_rollouts.errors import Unreachable
 from temporal_rollouts.kube.api import Api, Conflict, Forbidden, Invalid
 from temporal_rollouts.kube.events import Recorder
 from temporal_rollouts.kube.owner import Owner
-from temporal_rollouts.kube.turnstile import hurrying
+from temporal_rollouts.kube.turnstile import hurried_by
 from temporal_rollouts.kube.writes import until_no_conflict
 from temporal_rollouts.spec.messages import Command, Nudge, Ref, Report
 from temporal_rollouts.spec.resources import WAS_PAUSED
@@ -58,22 +58,27 @@ class Outcome:
         return Nudge(revision=status.revision, aborted_at=status.aborted_at)
 
 
+@dataclass(frozen=True)
+class _Line:
+    """The passes over one object. They take turns, so an abort is only as quick as those ahead."""
+
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    urgent: asyncio.Event = field(default_factory=asyncio.Event)
+
+
 class Converger:
     """Lives for one term of the Lease."""
 
     def __init__(
         self,
         api: Api,
-        kinds: Mapping[str, Served],
+        roster: Roster,
         examiner: Examiner,
         recorder: Recorder,
         term: str,
         herald: Herald | None = None,
     ) -> None:
-        self.kinds = kinds
-        self.filling: Mapping[str, Served] = {}
-        """Kinds whose caches are not full yet."""
-        self.is_coming: Callable[[str], bool] = lambda _: False
+        self.roster = roster
         self.on_outcome: Callable[[Ref, Outcome, bool], None] = lambda *_: None
         """Hears of each pass, and whether it was the workflow's turn."""
         self.on_failure: Callable[[Ref], None] = lambda _: None
@@ -86,7 +91,7 @@ class Converger:
         self._examiner = examiner
         self._recorder = recorder
         self._term = term
-        self._locks: WeakValueDictionary[Ref, asyncio.Lock] = WeakValueDictionary()
+        self._lines: WeakValueDictionary[Ref, _Line] = WeakValueDictionary()
         self._listeners: dict[Ref, set[asyncio.Queue[Report]]] = {}
         self._scribe = Scribe(herald)
         self._herald = herald
@@ -106,16 +111,24 @@ class Converger:
             if not self._listeners[ref]:
                 del self._listeners[ref]
 
+    def hurry(self, ref: Ref) -> None:
+        """The writes of its passes wait for no others, until no pass is left."""
+        if line := self._lines.get(ref):
+            line.urgent.set()
+
     async def converge(
         self, ref: Ref, turn: Sequence[Command] | None = None, *, fresh: bool = False
     ) -> Outcome:
-        work = Pass(self._api, self._served(ref, turn or ()), ref, turn, fresh)
-        owners = work.served.owners
-        async with self._locks.setdefault(ref, asyncio.Lock()):
+        aborts = any(command.verb == "abort" for command in turn or ())
+        work = Pass(self._api, self._served(ref, aborts), ref, turn, fresh)
+        owners, line = work.served.owners, self._lines.setdefault(ref, _Line())
+        if aborts:
+            self.hurry(ref)
+        async with line.lock:
             if fresh or (turn is not None and owners.get(ref.namespace, ref.name) is None):
                 await owners.refresh(ref.namespace, ref.name)
             try:
-                with self.around_pass(ref):
+                with self.around_pass(ref), hurried_by(line.urgent):
                     outcome = await until_no_conflict(lambda: self._attempt(work))
             except BaseException:
                 if turn is not None:
@@ -126,13 +139,12 @@ class Converger:
             reports.put_nowait(outcome.report)
         return outcome
 
-    def _served(self, ref: Ref, turn: Sequence[Command]) -> Served:
-        if served := self.kinds.get(ref.kind):
+    def _served(self, ref: Ref, aborts: bool) -> Served:
+        if served := self.roster.kinds.get(ref.kind):
             return served
-        if (served := self.filling.get(ref.kind)) and served.driver.loads_all:
+        if served := self.roster.early(ref.kind):
             owner = served.owners.get(ref.namespace, ref.name)
-            asked = owner and (owner.aborting or any(each.verb == "abort" for each in turn))
-            if asked or ref in self._last_seen:
+            if (owner and (owner.aborting or aborts)) or ref in self._last_seen:
                 return served
         raise Unreachable(f"this worker does not serve {ref.kind} at present; see its log")
 
@@ -152,14 +164,15 @@ class Converger:
             if self._herald:
                 self._herald.forget(ref)
             return Outcome(Report(status=None))
+        if owner.aborting:
+            self.hurry(ref)
         if last is None or last.status != owner.status:
             owner = await mend(work, owner)
-        if ref.kind in self.filling:
+        if self.roster.early(ref.kind):
             await served.driver.load(owner)
         work.first_sight |= last is None
         if ref not in self._last_seen and owner.status.get("phase") not in (None, "Healthy"):
-            with hurrying(owner.aborting):
-                await served.driver.fence(owner, self._term)
+            await served.driver.fence(owner, self._term)
         self._last_seen[ref] = owner
         before = record.read(owner.status)
         # A command may be meant for a template that its sender has seen, and we have not.
@@ -182,17 +195,18 @@ class Converger:
         state = decided.state
         if (state.current, state.abort) != (before.current, before.abort):
             keep_vigil(work, self.vigil, owner, facts, state)
+        if state.abort:
+            self.hurry(ref)
         enclosed = slice(0)  # The events that the status tells of, which have their notices.
         try:
-            with hurrying(state.abort):
-                early = len(work.events)
-                owner, put_off = await self._scribe.store(work, owner, decided, now)
-                self._last_seen[ref], enclosed = owner, slice(early, len(work.events))
-                async for event in served.driver.carry_out(owner, decided):
-                    work.events.append(event)
-                owner = await self._scribe.number(work, owner, state)
-                async for event in self._examiner.carry_out(owner, decided):
-                    work.events.append(event)
+            early = len(work.events)
+            owner, put_off = await self._scribe.store(work, owner, decided, now)
+            self._last_seen[ref], enclosed = owner, slice(early, len(work.events))
+            async for event in served.driver.carry_out(owner, decided):
+                work.events.append(event)
+            owner = await self._scribe.number(work, owner, state)
+            async for event in self._examiner.carry_out(owner, decided):
+                work.events.append(event)
         except NameTaken as taken:
             work.taken |= {*taken.args}
             raise Conflict(409, "the name is taken") from None
@@ -217,7 +231,7 @@ class Converger:
             waits.append(_BLOCKED_DELAY)
         if facts.awaiting:  # Not every router tells of a change through an object.
             waits.append(_ROUTER_DELAY)
-        if ref.kind in self.filling:
+        if self.roster.early(ref.kind):
             waits.append(_UNWATCHED_DELAY)
         waits.append(decided.wake_at and decided.wake_at - now)
         again_in = min(filter(None, waits), default=None)

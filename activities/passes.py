@@ -20,6 +20,25 @@ class Served:
     driver: Driver
 
 
+class Roster:
+    """The kinds that this worker serves, or soon will."""
+
+    def __init__(self) -> None:
+        self.kinds: dict[str, Served] = {}
+        self.filling: dict[str, Served] = {}
+        """Kinds whose caches are not full yet."""
+        self.has_looked = False
+
+    def early(self, kind: str) -> Served | None:
+        """If its aborts are served while its caches fill."""
+        served = self.filling.get(kind)
+        return served if served and served.driver.loads_all else None
+
+    def is_coming(self, kind: str) -> bool:
+        """It may well be served in a moment."""
+        return kind in self.filling or not self.has_looked
+
+
 @dataclass
 class Pass:
     """What one pass learns across its attempts."""

@@ -51,10 +51,12 @@ class Activities:
             change = await asyncio.to_thread(request.parse, given, self.namespace or "default")
             ref = change.ref
             self._require_namespace(ref)
-            if ref.kind not in self.converger.kinds:
+            if ref.kind not in self.converger.roster.kinds:
                 await reads.require_kind(self.api, ref.kind)
                 young = activity.info().attempt < _PATIENCE  # Its CRD may be new.
-                error = Unreachable if young or self.converger.is_coming(ref.kind) else Refused
+                error = (
+                    Unreachable if young or self.converger.roster.is_coming(ref.kind) else Refused
+                )
                 raise error(f"this worker does not serve {ref.kind} at present; see its log")
             live = await self._live(change)
             # The manifest is in the history once already.

@@ -9,7 +9,7 @@ from typing import Any
 import structlog
 
 from temporal_rollouts.activities.drivers import DRIVERS
-from temporal_rollouts.activities.passes import Served
+from temporal_rollouts.activities.passes import Roster, Served
 from temporal_rollouts.activities.trials.clerk import TENDERS
 from temporal_rollouts.activities.trials.docket import Docket
 from temporal_rollouts.activities.trials.tender import Tender
@@ -32,18 +32,20 @@ _LOOK_EVERY = 2.0
 log = structlog.get_logger()
 
 
-class Catalog:
+class Catalog(Roster):
     def __init__(self, api: Api, recorder: Recorder, settings: Settings) -> None:
-        self.kinds: dict[str, Served] = {}
-        self.filling: dict[str, Served] = {}
-        """Kinds whose caches are not full yet. At most their aborts are served."""
+        super().__init__()
         self.tenders: dict[str, Tender] = {}
         """Of the kinds of trial that are served."""
         self.docket = Docket(api, recorder, settings.namespace, settings.scope.instance_id)
-        self.docket.on_change, self.docket.wake = self._trial_changed, self._wake
+        self.docket.on_change = self._trial_changed
+        self.docket.wake = lambda uid: self._tell(uid, self.on_change)
+        self.docket.alarm = lambda uid: self._tell(uid, self.on_alarm)
         self._looked = asyncio.Condition()
         self.on_change: Callable[[Stored], None] = lambda _: None
         """Hears of each object that changed, went, or whose children did."""
+        self.on_alarm: Callable[[Stored], None] = lambda _: None
+        """Hears instead of each whose analysis or experiment has just failed."""
         self._api, self._settings = api, settings
         self._watched: dict[str, tuple[Served, asyncio.Task[None]]] = {}
         self._tended: dict[str, Tender] = {}
@@ -51,24 +53,28 @@ class Catalog:
         self._synced = asyncio.Event()
         self._argo = argo.Territory()
         self._sees_argo = False
-        self._has_looked = False
 
-    @property
-    def serving(self) -> bool:
+    def is_serving(self) -> bool:
         return bool(self.kinds or self.filling or self.tenders)
 
-    @property
-    def ready(self) -> bool:
-        return self.serving and self._is_full()
+    def is_full(self) -> bool:
+        return self.has_looked and not self.filling
 
-    def is_coming(self, kind: str) -> bool:
-        """It may well be served in a moment."""
-        return kind in self.filling or not self._has_looked
+    def is_ready(self) -> bool:
+        return self.is_serving() and self.is_full()
+
+    def is_complete(self) -> bool:
+        """Every kind is either served or known not to be."""
+        return self._said.keys() >= {*KINDS, *TRIALS}
+
+    def early_aborts(self) -> Iterator[Owner]:
+        for served in filter(None, map(self.early, self.filling)):
+            yield from (owner for owner in served.owners.all() if owner.aborting)
 
     def objects(self) -> Iterator[Stored]:
         for served in self.kinds.values():
             yield from served.owners.all()
-        yield from self._early_aborts()
+        yield from self.early_aborts()
         for kind in self.tenders:
             yield from self.docket.caches[kind].all()
 
@@ -77,23 +83,9 @@ class Catalog:
         cache = served.owners if served else self.docket.caches.get(ref.kind)
         return cache.get(ref.namespace, ref.name) if cache else None
 
-    async def until(self, *, serving: bool) -> None:
+    async def until(self, holds: Callable[[], bool]) -> None:
         async with self._looked:
-            await self._looked.wait_for(lambda: self.serving == serving)
-
-    async def complete(self) -> None:
-        """Waits until every kind is either served or known not to be."""
-        async with self._looked:
-            await self._looked.wait_for(lambda: self._said.keys() >= {*KINDS, *TRIALS})
-
-    async def filled(self) -> None:
-        async with self._looked:
-            await self._looked.wait_for(self._is_full)
-
-    async def urgent(self) -> None:
-        """Waits until there is an abort to serve ahead of its kind."""
-        async with self._looked:
-            await self._looked.wait_for(lambda: any(self._early_aborts()))
+            await self._looked.wait_for(holds)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as watches:
@@ -105,7 +97,7 @@ class Catalog:
                         await self._consider_trials(companion, watches)
                     for kind in KINDS.values():
                         await self._consider(kind, watches)
-                    self._has_looked = True
+                    self.has_looked = True
                     async with self._looked:
                         self._looked.notify_all()
                 except RolloutsError as error:
@@ -113,14 +105,6 @@ class Catalog:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._synced.wait(), _LOOK_EVERY)
                 self._synced.clear()
-
-    def _is_full(self) -> bool:
-        return self._has_looked and not self.filling
-
-    def _early_aborts(self) -> Iterator[Owner]:
-        for served in self.filling.values():
-            if served.driver.loads_all:
-                yield from (owner for owner in served.owners.all() if owner.aborting)
 
     async def _make_way_for_argo(self) -> None:
         settings = self._settings
@@ -254,17 +238,17 @@ class Catalog:
         return owner if ours else None
 
     def _changed(self, kind: Kind, owners: Iterable[Owner | None]) -> None:
-        early = kind.name in self.filling and self.filling[kind.name].driver.loads_all
         for owner in filter(None, owners):
-            if kind.name in self.kinds or (early and owner.aborting):
+            if kind.name in self.kinds or (self.early(kind.name) and owner.aborting):
                 self.on_change(owner)
 
     def _trial_changed(self, trial: Stored) -> None:
         if trial.ref.kind in self.tenders:
             self.on_change(trial)
 
-    def _wake(self, uid: str) -> None:
-        for name, served in self.kinds.items():
-            self._changed(KINDS[name], served.owners.group(uid))
-        if trial := self.docket.by_uid.get(uid):
-            self._trial_changed(trial)
+    def _tell(self, uid: str, listener: Callable[[Stored], None]) -> None:
+        for served in self.kinds.values():
+            for owner in served.owners.group(uid):
+                listener(owner)
+        if (trial := self.docket.by_uid.get(uid)) and trial.ref.kind in self.tenders:
+            listener(trial)

@@ -85,25 +85,23 @@ class Worker:
     async def serve(self) -> None:
         settings, catalog = self._settings, self._catalog
         extras = [SdkMetrics().run] if settings.temporal_metrics else []
-        async with health.serving(settings.listen, self._metrics.scrape, lambda: catalog.ready):
+        async with health.serving(settings.listen, self._metrics.scrape, catalog.is_ready):
             await race(self._work(), *(job() for job in extras))
 
     async def _work(self) -> None:
         events = asyncio.create_task(self._recorder.run())
+        listing = asyncio.create_task(self._spare_the_listing())
         try:
-            await race(self._keep_caches(), self._bulletin.run(), self._take_turns_leading())
+            await race(self._catalog.run(), self._bulletin.run(), self._take_turns_leading())
         finally:
+            listing.cancel()
             await self._lease.release()
             await self._recorder.flush()
             events.cancel()
 
-    async def _keep_caches(self) -> None:
-        async def fill() -> None:
-            with garbage.while_listing():
-                await self._catalog.filled()
-            await asyncio.Future()
-
-        await race(fill(), self._catalog.run())
+    async def _spare_the_listing(self) -> None:
+        with garbage.while_listing():
+            await self._catalog.until(self._catalog.is_full)
 
     async def _take_turns_leading(self) -> None:
         client = await connect(f"{self._name}/{await self._home_uid()}")
@@ -112,7 +110,7 @@ class Worker:
 
     async def _share_work(self, link: ProgressLink) -> None:
         settings, api = self._settings, self._unguarded
-        await self._catalog.until(serving=True)
+        await self._catalog.until(self._catalog.is_serving)
         async with http.connect() as fetch:
             measuring = Measuring(
                 api,
@@ -126,24 +124,24 @@ class Worker:
             await poll_shared(link, [measuring.measure, courier.notify], settings.version)
 
     async def _lead_when_able(self, link: ProgressLink) -> None:
+        catalog = self._catalog
         with suppress(TimeoutError):  # A kind that it may not list never gets there.
             async with asyncio.timeout(_SETTLING_SECONDS):
-                await race(self._catalog.complete(), self._catalog.urgent())
+                await catalog.until(lambda: catalog.is_complete() or any(catalog.early_aborts()))
         while True:
             # A worker with nothing to serve must not keep the Lease from one that has.
-            await self._catalog.until(serving=True)
+            await catalog.until(catalog.is_serving)
             await self._bulletin.ready.wait()  # Or default subscribers would miss the first events.
             log.info("standing by", lease=f"{self._settings.home}/{link.scope.task_queue}")
             term = await self._lease.acquire()
             log.info("leading", term=term)
             with self._metrics.leading():
-                await race(
-                    self._lease.hold(), self._lead(link, term), self._catalog.until(serving=False)
-                )
-            log.warning(
-                "the Lease has lapsed" if self._catalog.serving else "nothing is left to serve"
-            )
-            if not self._catalog.serving:
+                idle = catalog.until(lambda: not catalog.is_serving())
+                await race(self._lease.hold(), self._lead(link, term), idle)
+            if catalog.is_serving():
+                log.warning("the Lease has lapsed")
+            else:
+                log.warning("nothing is left to serve")
                 await self._lease.release()
 
     async def _lead(self, link: ProgressLink, term: str) -> None:
@@ -151,13 +149,13 @@ class Worker:
         examiner = Examiner(catalog.docket, self._settings.allowed_queues)
         herald = Herald(self._bulletin, link, self._recorder)
         notices: WorkQueue[Ref] = WorkQueue("notify", herald.hand_over, width=4)
-        converger = Converger(self._api, catalog.kinds, examiner, self._recorder, term, herald)
-        converger.filling, converger.is_coming = catalog.filling, catalog.is_coming
+        converger = Converger(self._api, catalog, examiner, self._recorder, term, herald)
         clerk = Clerk(catalog.docket, catalog.tenders)
         passes: WorkQueue[Ref] = WorkQueue(
             "converge",
             lambda ref: (clerk if ref.kind in TRIALS else converger).converge(ref),
             width=8,  # More would only lengthen the queue of writes, where nothing merges.
+            room=self._turnstile.clear,
         )
 
         def show_outage(stopped: bool) -> None:
@@ -170,10 +168,11 @@ class Worker:
             self._lease.report(trouble)
             outage.note(trouble, time.monotonic())
 
-        outage, nudger = Outage(show_outage), Nudger(link, report)
+        outage, nudger = Outage(show_outage), Nudger(link, report, self._turnstile.clear)
 
         def hear(ref: Ref, outcome: Outcome | Tended, was_turn: bool) -> None:
-            passes.add_later(ref, outcome.again_in)
+            obj = catalog.find(ref)
+            passes.add_later(ref, outcome.again_in, urgent=bool(obj and obj.aborting))
             if (
                 isinstance(outcome, Outcome)
                 and (rest := _REST_PER_THOUGHT * outcome.thought) > 0.02
@@ -181,8 +180,15 @@ class Worker:
                 passes.rest(ref, min(rest, 1))
             nudger.hear(ref, outcome, was_turn)
 
+        def hurry(obj: Stored) -> None:
+            passes.add(obj.ref, urgent=True)
+            converger.hurry(obj.ref)
+
         def look_at(obj: Stored) -> None:
-            passes.add(obj.ref, urgent=obj.aborting)
+            if obj.aborting:
+                hurry(obj)
+            else:
+                passes.add(obj.ref)
 
         def look_at_subscribers() -> None:
             for obj in catalog.objects():
@@ -194,7 +200,8 @@ class Worker:
         converger.on_outcome = clerk.on_outcome = hear
         converger.around_pass = clerk.around_pass = self._metrics.measuring
         converger.on_failure = converger.vigil.on_change = passes.add
-        catalog.on_change, passes.room = look_at, self._turnstile.clear
+        catalog.on_change, catalog.on_alarm = look_at, hurry
+        nudger.is_behind = lambda: passes.crowded
         self._recorder.must_wait = lambda: passes.crowded or nudger.crowded
         for obj in sorted(catalog.objects(), key=lambda obj: obj.status.get("phase") in _AT_REST):
             look_at(obj)
@@ -213,7 +220,7 @@ class Worker:
         try:
             await race(
                 passes.run(),
-                nudger.run(self._turnstile.clear),
+                nudger.run(),
                 search.run(),
                 notices.run(),
                 converger.vigil.run(),
@@ -222,7 +229,7 @@ class Worker:
             )
         finally:
             sweep.cancel()
-            self._catalog.on_change = lambda _: None
+            catalog.on_change = catalog.on_alarm = lambda _: None
             self._bulletin.on_change = lambda: None
             self._recorder.must_wait = lambda: False
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -15,13 +15,12 @@ from temporal_rollouts.activities.progress_link import ProgressLink
 from temporal_rollouts.activities.trials.tender import Tended
 from temporal_rollouts.errors import Unreachable
 from temporal_rollouts.spec.messages import Nudge, Ref
-from temporal_rollouts.worker.queue import WorkQueue
+from temporal_rollouts.worker.queue import SLOW_SECONDS, Room, WorkQueue
 
 _RUNNING = "WorkflowType IN ('Progress', 'AnalysisRun', 'Experiment') AND ExecutionStatus='Running'"
 _SWEEP_EVERY = 30.0
 _PROBE_EVERY = 2.0
 _BLIP_SECONDS = 8.0
-_TURN_SECONDS = 1.0
 
 log = structlog.get_logger()
 
@@ -57,14 +56,18 @@ class Outage:
 
 
 class Nudger:
-    def __init__(self, link: ProgressLink, report: Callable[[str | None], None]) -> None:
+    def __init__(
+        self, link: ProgressLink, report: Callable[[str | None], None], room: Room | None = None
+    ) -> None:
         """`report` hears why Temporal cannot be reached, or None when it can."""
         self._report = report
         self._link = link
         self._open: dict[Ref, _Told] = {}
-        self._nudges: WorkQueue[Ref] = WorkQueue("nudge", self._nudge, width=8)
+        self._nudges: WorkQueue[Ref] = WorkQueue("nudge", self._nudge, width=8, room=room)
         self.inherited: set[Ref] = set()
         """Unfinished when this term began, and not nudged since."""
+        self.is_behind: Callable[[], bool] = lambda: False
+        """Whether objects queue for passes. Their workflows then only look like strays."""
         self._answers: dict[Ref, asyncio.Event] = {}
 
     @property
@@ -85,8 +88,7 @@ class Nudger:
             self._open[ref] = _Told(outcome.gist, published, nudged=True)
             self._nudges.add(ref, urgent=bool(published.aborted_at))
 
-    async def run(self, room: Callable[[], Awaitable[None]]) -> None:
-        self._nudges.room = room
+    async def run(self) -> None:
         await asyncio.gather(self._nudges.run(), self._keep_open())
 
     async def _nudge(self, ref: Ref) -> None:
@@ -103,7 +105,7 @@ class Nudger:
             # A backlog waits here, where it merges and costs nothing. In Temporal it would hold up
             # commands, and each task that waited a second would replay its whole history.
             with suppress(TimeoutError):
-                await asyncio.wait_for(answered.wait(), _TURN_SECONDS)
+                await asyncio.wait_for(answered.wait(), SLOW_SECONDS)
         finally:
             del self._answers[ref]
 
@@ -133,6 +135,6 @@ class Nudger:
         for id_ in wanted.keys() - running:
             if wanted[id_] in self._open:
                 await self._link.open(wanted[id_])
-        for id_ in running - wanted.keys():
+        for id_ in () if self.is_behind() else running - wanted.keys():
             with suppress(RPCError):  # It may have closed since it was listed.
                 await self._link.client.get_workflow_handle(id_).signal("nudge")

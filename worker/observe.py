@@ -47,11 +47,11 @@ class _Observer:
 
     async def _look(self) -> None:
         catalog, writes = self._catalog, self._api.writes
-        await catalog.complete()
-        if not catalog.serving:
+        await catalog.until(catalog.is_complete)
+        if not catalog.is_serving():
             raise Refused("this cluster has no CRD that a worker could serve; check the context")
         examiner = Examiner(catalog.docket, self._settings.allowed_queues)
-        converger = Converger(self._api, catalog.kinds, examiner, self._recorder, "observing")
+        converger = Converger(self._api, catalog, examiner, self._recorder, "observing")
         clerk = Clerk(catalog.docket, catalog.tenders)
         for obj in sorted(catalog.objects(), key=lambda obj: str(obj.ref)):
             self._subject, finding = obj, Finding(str(obj.ref))

@@ -10,20 +10,26 @@ import structlog
 from temporal_rollouts.errors import RolloutsError
 
 Key = TypeVar("Key", bound=Hashable)
+Room = Callable[[], Awaitable[None]]
+"""Awaited before each key that is not urgent."""
 
 _FIRST_BACKOFF = 0.1
 _LONGEST_BACKOFF = 5.0
-_SLOW_SECONDS = 1.0
+SLOW_SECONDS = 1.0
 _MOST_SLOW = 256
 
 log = structlog.get_logger()
 
 
 class WorkQueue(Generic[Key]):
-    def __init__(self, name: str, handle: Callable[[Key], Awaitable[object]], width: int) -> None:
-        self._name, self._handle, self._width = name, handle, width
-        self.room: Callable[[], Awaitable[None]] | None = None
-        """Awaited before each key that is not urgent."""
+    def __init__(
+        self,
+        name: str,
+        handle: Callable[[Key], Awaitable[object]],
+        width: int,
+        room: Room | None = None,
+    ) -> None:
+        self._name, self._handle, self._width, self._room = name, handle, width, room
         self._ordinary, self._urgent = asyncio.Queue[Key](), asyncio.Queue[Key]()
         """Each has lanes of its own, so that an urgent key waits for no ordinary one."""
         self._waiting: dict[Key, bool] = {}  # Whether each is urgent.
@@ -78,15 +84,15 @@ class WorkQueue(Generic[Key]):
     async def _work(self, line: asyncio.Queue[Key], tasks: asyncio.TaskGroup) -> None:
         while True:
             key = await line.get()
-            if self.room and line is self._ordinary:
-                await self.room()
+            if self._room and line is self._ordinary:
+                await self._room()
             if key in self._running or key not in self._waiting:
                 continue  # It was moved up, and this is its old place.
             urgent = self._waiting.pop(key)
             self._running.add(key)
             self.add_later(key, None)
             # A slow key goes on by itself, so that a few of them cannot take every lane.
-            patience = _SLOW_SECONDS if len(self._running) <= _MOST_SLOW else None
+            patience = SLOW_SECONDS if len(self._running) <= _MOST_SLOW else None
             await asyncio.wait([tasks.create_task(self._try(key, urgent))], timeout=patience)
 
     async def _try(self, key: Key, urgent: bool) -> None:

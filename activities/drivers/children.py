@@ -59,8 +59,8 @@ class Children(Generic[C]):
             api, resource, trim, namespace=namespace, index=index, labelSelector=selector
         )
         self._api = api
-        self._unsure: set[tuple[str, str, str | None]] = set()
-        """Namespace, name and owner's UID."""
+        self._unsure: dict[tuple[str, str | None], set[str]] = {}
+        """Names, by namespace and owner's UID."""
 
     def named_after(self, owner: Stored) -> Collection[C]:
         """For children indexed by namespace and owner's name, whoever controls them."""
@@ -91,11 +91,13 @@ class Children(Generic[C]):
 
         Only its own and orphans: in a crowd, an abort would wait for everyone else's.
         """
-        for key in self._unsure.copy():
-            namespace, name, uid = key
-            if namespace == owner.ref.namespace and uid in (owner.uid, None):
+        namespace = owner.ref.namespace
+        for key in (namespace, owner.uid), (namespace, None):
+            for name in (names := self._unsure.get(key, set())).copy():
                 await self.cache.refresh(namespace, name)
-                self._unsure.discard(key)
+                names.discard(name)
+            if not self._unsure.get(key):
+                self._unsure.pop(key, None)
 
     async def create(self, owner: Stored, body: Json, **query: str) -> Json:
         """On a conflict, the cache has the object that is in the way, if it is of interest."""
@@ -162,5 +164,5 @@ class Children(Generic[C]):
             yield
         except BaseException as error:  # Cancellation too: the request may be on its way.
             if not isinstance(error, ApiError) or error.status >= 500:
-                self._unsure.add((namespace, name, owner))
+                self._unsure.setdefault((namespace, owner), set()).add(name)
             raise

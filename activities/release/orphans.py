@@ -22,7 +22,7 @@ async def watch(targets: Targets) -> None:
 
 async def _sweep(targets: Targets) -> None:
     claimed = defaultdict(list)
-    for served in targets.converger.kinds.values():
+    for served in targets.converger.roster.kinds.values():
         for owner in served.owners.all():
             if (claim := Claim.on(owner.annotations)) and claim.run:
                 claimed[claim.release, claim.run].append(owner.ref)

@@ -66,7 +66,7 @@ class Targets:
 
     async def find(self, ref: Ref) -> Found | None:
         """From the caches."""
-        if (served := self.converger.kinds.get(ref.kind)) is None:
+        if (served := self.converger.roster.kinds.get(ref.kind)) is None:
             raise Unreachable(f"this worker does not serve {ref.kind} at present; see its log")
         owner = served.owners.get(ref.namespace, ref.name)
         return Found.of(await served.driver.resolve(owner, fresh=False)) if owner else None
@@ -75,8 +75,8 @@ class Targets:
         """Raises whatever would keep the order from being carried out."""
         ref = order.ref
         owner = await self._served(order)
-        if ref.kind not in self.converger.kinds:
-            error = Unreachable if self.converger.is_coming(ref.kind) else Refused
+        if ref.kind not in self.converger.roster.kinds:
+            error = Unreachable if self.converger.roster.is_coming(ref.kind) else Refused
             raise error(f"its worker does not serve {ref.kind} at present; see that one's log")
         found = Found.of(owner)
         if why := sights.objection(found.claim, batch.run, found.template, found.status):
@@ -135,7 +135,7 @@ class Targets:
             return
         owner, template = found.owner, found.owner.template()
         if claim.template != claim.prior_template:
-            kept = await self.converger.kinds[order.ref.kind].driver.load(owner)
+            kept = await self.converger.roster.kinds[order.ref.kind].driver.load(owner)
             if claim.prior not in kept:
                 raise Refused(f"revision {claim.prior_revision} has been deleted")
             template = owner.kind.restore(template, kept[claim.prior])
@@ -159,7 +159,7 @@ class Targets:
         if found.claim and found.claim.analysis != (claim.analysis if claim else ""):
             await self.oven.stop(ref.namespace, found.claim.analysis)
         metadata = owner.precondition | {"annotations": {CLAIM: str(claim) if claim else None}}
-        owners = self.converger.kinds[ref.kind].owners
+        owners = self.converger.roster.kinds[ref.kind].owners
         async with owners.writing(ref.namespace, ref.name):
             stored = await self.api.patch(
                 owner.path, {"metadata": metadata}, fieldManager=CLAIM_MANAGER

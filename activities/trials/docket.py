@@ -15,6 +15,8 @@ from temporal_rollouts.spec.analysis.kinds import RUN, TRIALS, Companion
 from temporal_rollouts.spec.edits import merged
 from temporal_rollouts.spec.resources import Json, is_name
 
+_FAILED = ("Failed", "Error")
+
 log = structlog.get_logger()
 
 
@@ -29,6 +31,8 @@ class Docket:
         self.on_change: Callable[[Trial], None] = lambda _: None
         self.wake: Callable[[str], None] = lambda _: None
         """Asks for a pass over the object of any kind with this UID."""
+        self.alarm: Callable[[str], None] = lambda _: None
+        """The same, but ahead of other work: a trial of its has just failed."""
         self.library = Library(api, namespace, lambda uid: self.wake(uid))
         self.caches = {name: self._cache(kind) for name, kind in TRIALS.items()}
         self.by_uid: dict[str, Trial] = {}
@@ -115,7 +119,8 @@ class Docket:
             self.by_uid[after.uid] = after
         self.on_change(trial)
         if trial.owner and _of_interest_to_owner(before) != _of_interest_to_owner(after):
-            self.wake(trial.owner)
+            failed = before and after and after.phase in _FAILED and before.phase not in _FAILED
+            (self.alarm if failed else self.wake)(trial.owner)
 
 
 def _of_interest_to_owner(trial: Trial | None) -> object:

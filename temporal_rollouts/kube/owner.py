@@ -117,9 +117,11 @@ class Owner(Stored):
 
     @property
     def aborting(self) -> bool:
-        """An abort has been patched in, and no worker has acted on it."""
+        """An abort has been asked for, and is not stored as done or has left pods of its update."""
         if not self.status.get("abort"):
             return False
+        if self.status.get("updatedReplicas"):
+            return True
         found, done = self.status.get("conditions"), self.kind.dialect.say("RolloutAborted")
         return not isinstance(found, list) or all(dig(each, "reason") != done for each in found)
 

@@ -5,16 +5,18 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 
+from temporal_rollouts.tasks import race
+
 PLACES = 10
 SLOW_SECONDS = 0.3
-_LOOK_EVERY = 0.05
+_MOST_ROUNDS = 3
 
-_urgent = ContextVar("urgent", default=False)
+_urgent = ContextVar[asyncio.Event | None]("urgent", default=None)
 
 
 @contextmanager
-def hurrying(urgent: bool) -> Iterator[None]:
-    """If urgent, the writes made within wait for no others."""
+def hurried_by(urgent: asyncio.Event) -> Iterator[None]:
+    """Once it is set, the writes made within wait for no others, even if they have begun to."""
     token = _urgent.set(urgent)
     try:
         yield
@@ -28,21 +30,30 @@ class Turnstile:
         self._waiting = 0
 
     async def clear(self) -> None:
-        """Waits out a backlog. New work would lengthen it, until turns timed out and came again."""
-        while self._waiting > PLACES:
-            await asyncio.sleep(_LOOK_EVERY)
+        """Waits out a backlog. New work would lengthen it, until turns timed out and came again.
+
+        Turns alone may keep one up for ever, so it waits for only a few rounds of the queue.
+        """
+        for _ in range(_MOST_ROUNDS):
+            if self._waiting > PLACES:
+                async with self._places:
+                    pass
 
     @asynccontextmanager
     async def passing(self) -> AsyncIterator[None]:
-        """A slow write gives up its place, so that one object's webhook cannot stop the rest."""
+        urgent = _urgent.get()
         with ExitStack() as place:
-            if not _urgent.get():
-                self._waiting += 1
-                try:
-                    await self._places.acquire()
-                finally:
-                    self._waiting -= 1
-                place.callback(self._places.release)
-                timer = asyncio.get_running_loop().call_later(SLOW_SECONDS, place.close)
-                place.callback(timer.cancel)
+            if not (urgent and urgent.is_set()):
+                taking = self._take(place)
+                await (race(taking, urgent.wait()) if urgent and self._places.locked() else taking)
             yield
+
+    async def _take(self, place: ExitStack) -> None:
+        """A slow write gives up its place, so that one object's webhook cannot stop the rest."""
+        self._waiting += 1
+        try:
+            await self._places.acquire()
+        finally:
+            self._waiting -= 1
+        place.callback(self._places.release)
+        place.callback(asyncio.get_running_loop().call_later(SLOW_SECONDS, place.close).cancel)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import AsyncExitStack
 
 import pytest
 
@@ -9,16 +10,21 @@ from temporal_rollouts.activities.drivers.children import Children
 from temporal_rollouts.activities.progress_link import ProgressLink, connect
 from temporal_rollouts.activities.trials.tender import Tended
 from temporal_rollouts.errors import Unreachable
+from temporal_rollouts.kube import turnstile
 from temporal_rollouts.kube.api import Api
 from temporal_rollouts.kube.cache import Cache
 from temporal_rollouts.kube.events import Recorder
 from temporal_rollouts.kube.owner import Owner
+from temporal_rollouts.spec.analysis.kinds import RUN
 from temporal_rollouts.spec.analysis.measurement import Agenda
 from temporal_rollouts.spec.kinds import ROLLOUT
 from temporal_rollouts.spec.messages import Ref, Scope
-from temporal_rollouts.spec.resources import CONFIG_MAPS, REPLICA_SETS
+from temporal_rollouts.spec.resources import CONFIG_MAPS, REPLICA_SETS, dig
 from temporal_rollouts.tasks import race
+from temporal_rollouts.worker.main import Worker
 from temporal_rollouts.worker.nudger import Nudger
+from temporal_rollouts.worker.settings import Settings
+from tests.support.analysis import analysis, template
 from tests.support.manifests import PAUSE, rollout, weight
 from tests.support.proxy import Proxy, proxying
 from tests.support.traffic import V1, V2, Shop, install_routes
@@ -160,20 +166,116 @@ async def test_nudges_wait_in_the_worker_while_workflows_take_no_turns(given):
     assert len(sent) <= LANES * (int(time.monotonic() - began) + 1)
 
 
-async def test_events_give_way_to_a_crowd_until_a_warning_comes(given):
-    shop = await given.rollout(replicas=0)
-    recorder = Recorder(given.api)
+async def test_an_objects_events_give_way_to_a_crowd_until_its_own_warning_comes(given):
+    apps = await given.all_healthy(*(rollout(name=name, replicas=0) for name in "ab"))
+    (shop, other), recorder = apps, Recorder(given.api)
     recorder.must_wait = lambda: True
     posting = asyncio.create_task(recorder.run())
+    owners = [Owner.of(ROLLOUT, await app.object()) for app in apps]
 
-    owner = Owner.of(ROLLOUT, await shop.object())
-    recorder.record(owner, "Patient", "It waited", warning=False)
-    await consistently(lambda: shop.events("Patient"), equals=[], seconds=0.5)
-    recorder.record(owner, "Alarming", "It did not", warning=True)
+    for owner in owners:
+        recorder.record(owner, "Patient", "It waited", warning=False)
+    recorder.record(owners[0], "Alarming", "It did not", warning=True)
 
     await eventually(lambda: shop.events("Alarming"))
     assert await shop.events("Patient")
+    await consistently(lambda: other.events("Patient"), equals=[], seconds=0.5)
+    recorder.must_wait = lambda: False
+    await eventually(lambda: other.events("Patient"))
     posting.cancel()
+
+
+@pytest.mark.parametrize("limit", ["_MOST_DELAY", "_MOST_HELD"])
+async def test_a_crowd_that_never_ends_does_not_hold_events_for_ever(given, monkeypatch, limit):
+    monkeypatch.setattr(f"temporal_rollouts.kube.events.{limit}", 0)
+    shop, recorder = await given.rollout(replicas=0), Recorder(given.api)
+    recorder.must_wait = lambda: True
+    posting = asyncio.create_task(recorder.run())
+
+    recorder.record(Owner.of(ROLLOUT, await shop.object()), "Patient", "It waited", warning=False)
+
+    await eventually(lambda: shop.events("Patient"))
+    posting.cancel()
+
+
+@pytest.fixture
+async def jam(given, monkeypatch):
+    """Runs a worker. Once called, lets no pass of it begin and no write through but urgent ones."""
+
+    async def block():
+        monkeypatch.setattr(turnstile, "SLOW_SECONDS", 3600)
+        for _ in range(turnstile.PLACES):
+            await places.enter_async_context(worker._turnstile.passing())
+        worker._turnstile._waiting += 2 * turnstile.PLACES
+
+    given.instance_id = given.namespace
+    settings = Settings(Scope(instance_id=given.namespace), namespace=given.namespace)
+    worker = Worker(given.api, settings)
+    serving = asyncio.create_task(worker.serve())
+    async with AsyncExitStack() as places:
+        yield block
+    serving.cancel()
+    await asyncio.wait([serving])
+
+
+async def test_an_abort_hurries_the_turn_that_is_ahead_of_it(given, jam):
+    await install_routes(given.api)
+    shop = Shop(given, "shop")
+    await shop.deploy_routed(weight(50), PAUSE, spec={"replicas": 2})
+    await shop.pauses_on(V2)
+    await jam()
+    await shop.progress.signal("promote")
+    await consistently(shop.phase, equals="Paused", seconds=0.3)
+
+    await shop.patch_status(abort=True)
+
+    await eventually(shop.weights, equals=(100, 0))
+
+
+async def test_an_abort_that_takes_many_passes_goes_ahead_in_each(given, jam):
+    strategy = {"maxSurge": 1, "maxUnavailable": 0}
+    shop = await given.paused_canary(weight(75), PAUSE, canary=strategy)
+    await jam()
+
+    await shop.patch_status(abort=True)
+
+    await shop.settles_on({V1: 4})
+
+
+async def test_a_failed_analysis_aborts_ahead_of_other_work(given, jam, gauges):
+    await template(given, "watch", gauges.metric("watch", 0.01, interval="1h"))
+    shop = await given.paused_canary(weight(50), PAUSE, canary={"analysis": analysis("watch")})
+
+    async def measured():
+        found = await given.api.items(RUN.resource.path(given.namespace))
+        return [run["metadata"]["name"] for run in found if dig(run, "status", "metricResults")]
+
+    [name] = await eventually(measured)
+    await jam()
+
+    path = RUN.resource.path(given.namespace, name)
+    await given.api.patch(path, {"status": {"phase": "Failed"}})
+
+    await shop.settles_on({V1: 4})
+
+
+async def test_no_workflow_is_taken_for_a_stray_while_passes_are_behind(given):
+    async def signals():
+        await nudger._sweep()
+        events = (await handle.fetch_history()).events
+        return sum(each.HasField("workflow_execution_signaled_event_attributes") for each in events)
+
+    link = ProgressLink(await connect(), Scope(instance_id=given.namespace))  # Nobody polls.
+    ref, nudger = Ref("Rollout", given.namespace, "unheard"), Nudger(link, lambda _: None)
+    await link.open(ref)
+    handle = link.client.get_workflow_handle(link.scope.workflow_id(ref))
+    await eventually(lambda: link.ids_of(f"TaskQueue='{link.scope.task_queue}'"))
+
+    nudger.is_behind = lambda: True
+    assert await signals() == 0
+    nudger.is_behind = lambda: False
+    assert await signals() == 1
+    await handle.terminate()
 
 
 async def test_pages_that_are_fetched_ahead_come_once_and_in_order(given, monkeypatch):
