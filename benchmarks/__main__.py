@@ -38,7 +38,7 @@ PROGRAM = click.Path(
 @click.option("--rollouts", type=COUNT, default=Sizes.rollouts, help="Objects in a fleet.")
 @click.option("--resting", type=COUNT, default=Sizes.resting, help="Objects at rest.")
 @click.option("--pods", type=COUNT, default=Sizes.pods, help="Pods of each object.")
-@click.option("--squad", type=COUNT, default=Sizes.squad, help="Pods of the smaller Squad.")
+@click.option("--squad", type=COUNT, default=Sizes.squad, help="Of a small Squad or Ray fleet.")
 @click.option("--signals", type=COUNT, default=Sizes.signals, help="Signals to each workflow type.")
 @click.option("--repeats", type=COUNT, default=Sizes.repeats, help="Runs of each command.")
 @click.option("--trials", type=COUNT, default=Sizes.trials, help="Simulated rollouts of each kind.")

@@ -11,7 +11,7 @@ from benchmarks.workloads import NEW_IMAGE, Workload
 from temporal_rollouts.errors import RolloutsError
 from temporal_rollouts.kube.api import Api
 from temporal_rollouts.kube.cache import Cache
-from temporal_rollouts.spec.resources import Json, Resource
+from temporal_rollouts.spec.resources import SERVICES, Json, Resource
 
 NAMESPACE = "default"
 _LANES = 32  # Each is a TLS handshake, which is no part of what is measured.
@@ -67,6 +67,10 @@ class Fleet(Watched):
         fleet = cls(api, workload, [f"{prefix}-{number}" for number in range(size)])
         async with fleet.following():
             for name in fleet.names:
+                spec = {"selector": {"app": name}, "ports": [{"port": 80}]}
+                for role in workload.services:
+                    service = {"metadata": {"name": f"{name}-{role}"}, "spec": spec}
+                    await api.create(SERVICES.path(NAMESPACE), service)
                 await api.create(workload.resource.path(NAMESPACE), workload.manifest(name, pods))
             await fleet.finishes(generation=1)
             yield fleet

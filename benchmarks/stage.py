@@ -17,7 +17,7 @@ from benchmarks.contenders import OURS, ROLLOUTS, Contender
 from temporal_rollouts.errors import RolloutsError
 from temporal_rollouts.kube import crds
 from temporal_rollouts.kube.api import Api
-from temporal_rollouts.sandbox import Sandbox, probes
+from temporal_rollouts.sandbox import Sandbox, kuberay, probes
 from temporal_rollouts.sandbox.process import Process
 from temporal_rollouts.spec.resources import LEASES
 
@@ -113,12 +113,13 @@ class Stage:
 
 @asynccontextmanager
 async def empty(*, temporal: bool = True) -> AsyncIterator[Stage]:
-    """With our CRDs, and no controller."""
+    """With our CRDs and RayCluster, and no controller."""
     async with AsyncExitStack() as held:
         folder = Path(held.enter_context(TemporaryDirectory(prefix="rollouts-bench-")))
         box = await held.enter_async_context(Sandbox(folder, temporal=temporal))
         api = await held.enter_async_context(Api.connect(str(box.kubeconfig), timeout=PATIENCE))
         await crds.install(api)
+        await kuberay.install(api)
         await box.notice_crds()
         stage = Stage(box, api, box.env)
         held.push_async_callback(stage.stop)

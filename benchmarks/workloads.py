@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from temporal_rollouts.spec.kinds import ROLLOUT, SQUAD
+from temporal_rollouts.spec.edits import merged
+from temporal_rollouts.spec.kinds import FLEET, ROLLOUT, SQUAD
 from temporal_rollouts.spec.resources import Json, Resource
 
 CONTAINER = "app"
@@ -26,6 +27,8 @@ class Workload:
     template: Callable[[str, str], Json] = pod_template
     children: str = "replicasets"
     labels: Json = field(default_factory=dict)
+    services: tuple[str, ...] = ()
+    """Each object needs a Service that is named after it and each of these."""
 
     def manifest(self, name: str, replicas: int) -> Json:
         return {
@@ -50,9 +53,27 @@ class Workload:
         )
 
 
+class _BlueGreen(Workload):
+    def manifest(self, name: str, replicas: int) -> Json:
+        switch = {f"{role}Service": f"{name}-{role}" for role in self.services}
+        return merged(
+            super().manifest(name, replicas), {"spec": {"strategy": {"blueGreen": switch}}}
+        )
+
+
+def _is_healthy(status: Json) -> bool:
+    return bool(status["phase"] == "Healthy")
+
+
+def _ray_cluster(name: str, image: str) -> Json:
+    node = {"rayStartParams": {}, "template": pod_template(name, image)}
+    workers = {"groupName": "workers", "replicas": 2, "minReplicas": 2, "maxReplicas": 2}
+    spec = {"headGroupSpec": node, "workerGroupSpecs": [node | workers]}
+    return {"metadata": {"labels": {"app": name}}, "spec": spec}
+
+
 def canary(*steps: Json) -> Workload:
-    strategy = {"canary": {"steps": list(steps)}}
-    return Workload(ROLLOUT.resource, strategy, lambda status: status["phase"] == "Healthy")
+    return Workload(ROLLOUT.resource, {"canary": {"steps": list(steps)}}, _is_healthy)
 
 
 CANARY = canary(
@@ -66,9 +87,18 @@ PAUSING = canary({"setWeight": 25}, {"pause": {}}, {"setWeight": 50}, {"pause": 
 ROLLING_SQUAD = Workload(
     SQUAD.resource,
     {"type": "RollingUpdate"},
-    lambda status: status["phase"] == "Healthy",
+    _is_healthy,
     template=lambda name, image: {"spec": {"template": pod_template(name, image)}},
     children="pods",
+)
+BLUE_GREEN = _BlueGreen(
+    ROLLOUT.resource,
+    {"blueGreen": {"scaleDownDelaySeconds": 1}},
+    _is_healthy,
+    services=("active", "preview"),
+)
+RAY_FLEET = Workload(
+    FLEET.resource, {"type": "RollingUpdate"}, _is_healthy, _ray_cluster, children="rayclusters"
 )
 DEPLOYMENT = Workload(
     Resource("apps/v1", "Deployment", "deployments"), {"type": "RollingUpdate"}, lambda _: True

@@ -13,7 +13,7 @@ from temporal_rollouts.activities.routers.common import INGRESSES
 from temporal_rollouts.kube.api import Api
 from temporal_rollouts.spec.edits import merged
 from temporal_rollouts.spec.kinds import ROLLOUT
-from temporal_rollouts.spec.resources import SERVICES, Json, dig
+from temporal_rollouts.spec.resources import Json, dig
 
 _WEIGHT = "nginx.ingress.kubernetes.io/canary-weight"
 
@@ -40,7 +40,8 @@ class Probes:
         names = [f"probe-{number}" for number in range(count)]
         for name in names:
             await _add_route(api, name)
-        workload = _BehindNginx(**vars(canary({"setWeight": 50}, {"pause": {}})))
+        plain = canary({"setWeight": 50}, {"pause": {}})
+        workload = _BehindNginx(**vars(plain) | {"services": ("stable", "canary")})
         ingresses = Watched(api, INGRESSES, [_canary_ingress(name) for name in names])
         async with ingresses.following():
             async with Fleet.deployed(api, workload, count, pods=1, prefix="probe") as fleet:
@@ -100,9 +101,6 @@ def _weight(ingress: Json) -> object:
 
 
 async def _add_route(api: Api, name: str) -> None:
-    for service in f"{name}-stable", f"{name}-canary":
-        spec = {"selector": {"app": name}, "ports": [{"port": 80}]}
-        await api.create(SERVICES.path(NAMESPACE), {"metadata": {"name": service}, "spec": spec})
     backend = {"service": {"name": f"{name}-stable", "port": {"number": 80}}}
     path = {"path": "/", "pathType": "Prefix", "backend": backend}
     rule = {"host": f"{name}.example.com", "http": {"paths": [path]}}

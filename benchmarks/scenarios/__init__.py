@@ -23,7 +23,9 @@ from benchmarks.sizes import Sizes
 SCENARIOS: dict[str, Callable[[Sizes], Coroutine[None, None, list[Figure]]]] = {
     "histories": partial(update.by_the_worker, workloads.CANARY),
     "deployments": partial(update.by_kubernetes, workloads.DEPLOYMENT),
-    "squads": partial(update.as_it_grows, workloads.ROLLING_SQUAD),
+    "squads": partial(update.with_more_replicas, workloads.ROLLING_SQUAD, 1),
+    "ray": partial(update.with_more_replicas, workloads.RAY_FLEET, 3),
+    "blue-green": partial(update.with_more_objects, workloads.BLUE_GREEN),
     "signals": signals.measure,
     "routing": routing.measure,
     "commands": commands.measure,

@@ -1,17 +1,20 @@
-"""How quick the dashboard is with a large fleet, in Chromium. The objects have no pods."""
+"""How quick the dashboard is with a large fleet, in Chromium. Only one object has pods."""
 
 import asyncio
 import shutil
 import time
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from statistics import median
 
-from benchmarks.contenders import ROLLOUTS
+from benchmarks.contenders import OURS, ROLLOUTS
+from benchmarks.fleet import Fleet
 from benchmarks.report import Figure
 from benchmarks.sizes import Sizes
-from benchmarks.stage import PATIENCE, fresh
-from benchmarks.workloads import CANARY
+from benchmarks.stage import PATIENCE, empty
+from benchmarks.workloads import CANARY, PAUSING
 from temporal_rollouts.errors import RolloutsError
+from temporal_rollouts.kube.owner import INSTANCE_LABEL
 
 _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 _AT_ONCE = 20
@@ -27,6 +30,21 @@ _FILTER = f"""async (text) => {{
     input.dispatchEvent(new Event("input"));
     {_PAINTED} return performance.now() - start;
 }}"""
+_OPEN = f"""async () => {{
+    const start = performance.now();
+    document.querySelector("a.row").click();
+    const shows = (text) => document.body.textContent.includes(text);
+    while (!shows("To unblock") || !shows("Revision 2")) await new Promise(requestAnimationFrame);
+    {_PAINTED} return performance.now() - start;
+}}"""
+_PRESS = f"""async ([verb, next]) => {{
+    const button = (key) => document.querySelector(`[data-key=${{key}}][aria-disabled=false]`);
+    const start = performance.now();
+    button(verb).click();
+    const answered = () => !document.querySelector("#toast .busy");
+    while (!answered() || !button(next)) await new Promise(requestAnimationFrame);
+    {_PAINTED} return performance.now() - start;
+}}"""
 
 
 async def measure(sizes: Sizes) -> list[Figure]:
@@ -34,9 +52,13 @@ async def measure(sizes: Sizes) -> list[Figure]:
 
     if not (chromium := shutil.which("chromium")):
         raise RolloutsError("the dashboard scenario needs chromium on PATH")
-    async with fresh() as stage, async_playwright() as playwright, AsyncExitStack() as held:
-        await stage.worker.kill()
-        names, path = [f"shop-{n}" for n in range(sizes.rows)], CANARY.resource.path("default")
+    async with empty() as stage, async_playwright() as playwright, AsyncExitStack() as held:
+        await stage.start(OURS, "--instance-id=live")
+        live = replace(PAUSING, labels={INSTANCE_LABEL: "live"})
+        async with Fleet.deployed(stage.api, live, 1, sizes.pods, prefix="live") as fleet:
+            await fleet.set_new_image()
+            await fleet.all_show(lambda obj: obj["status"]["phase"] == "Paused")
+        names, path = [f"shop-{n}" for n in range(1, sizes.rows)], CANARY.resource.path("default")
         for at in range(0, len(names), _AT_ONCE):
             some = (CANARY.manifest(name, 0) for name in names[at : at + _AT_ONCE])
             await asyncio.gather(*(stage.api.create(path, each) for each in some))
@@ -63,6 +85,10 @@ async def measure(sizes: Sizes) -> list[Figure]:
         filters = [await page.evaluate(_FILTER, text) for text in typed]
         await page.evaluate(_FILTER, "")
         drawn = await page.locator("a.row").count()
+        await page.evaluate(_FILTER, "live")
+        opened = await page.evaluate(_OPEN)
+        verbs = [["pause", "resume"], ["resume", "pause"]] * sizes.repeats
+        presses = [await page.evaluate(_PRESS, pair) for pair in verbs]
     subject = f"Dashboard, with {sizes.rows} Rollouts"
     return [
         Figure(subject, "From the command's start to a full list", cold, "s"),
@@ -70,4 +96,6 @@ async def measure(sizes: Sizes) -> list[Figure]:
         Figure(subject, "From a key in the filter to painted rows, median", median(filters), "ms"),
         Figure(subject, "The same, slowest", max(filters), "ms"),
         Figure(subject, "Rows that exist as elements", drawn),
+        Figure(subject, "From a click on a row to its page, with why it waits", opened, "ms"),
+        Figure(subject, "From Pause or Resume to the new state, median", median(presses), "ms"),
     ]

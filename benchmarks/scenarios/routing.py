@@ -16,7 +16,7 @@ from temporal_rollouts.kube import crds
 from temporal_rollouts.kube.api import Api
 from temporal_rollouts.spec.edits import merged
 from temporal_rollouts.spec.messages import Ref, Scope
-from temporal_rollouts.spec.resources import CRDS, SERVICES, Json, dig
+from temporal_rollouts.spec.resources import CRDS, Json, dig
 from temporal_rollouts.spec.routers import GATEWAY_API
 
 _HTTP = ROUTES["http"][0]
@@ -34,7 +34,8 @@ class _Routed(Workload):
 
 
 async def measure(sizes: Sizes) -> list[Figure]:
-    workload = _Routed(**vars(canary({"setWeight": 25}, {"pause": {}})))
+    plain = canary({"setWeight": 25}, {"pause": {}})
+    workload = _Routed(**vars(plain) | {"services": ("stable", "canary")})
     async with fresh() as stage:
         await _install_crd(stage.api)
         for number in range(sizes.signals):
@@ -75,9 +76,6 @@ async def _abort(stage: Stage, name: str) -> float:
 
 async def _add_route(api: Api, name: str) -> None:
     services = [f"{name}-stable", f"{name}-canary"]
-    for service in services:
-        spec = {"selector": {"app": name}, "ports": [{"port": 80}]}
-        await api.create(SERVICES.path(NAMESPACE), {"metadata": {"name": service}, "spec": spec})
     route = {
         "apiVersion": _HTTP.api_version,
         "kind": _HTTP.kind,

@@ -52,20 +52,29 @@ async def by_kubernetes(workload: Workload, sizes: Sizes) -> list[Figure]:
     return [Figure(cost.subject, "all healthy", cost.seconds, "s"), *_on_the_cluster(stage, cost)]
 
 
-async def as_it_grows(workload: Workload, sizes: Sizes) -> list[Figure]:
-    """One object, then one with ten times the pods. Each has a sandbox and a worker to itself."""
+async def with_more_objects(workload: Workload, sizes: Sizes) -> list[Figure]:
+    fewer = replace(sizes, rollouts=max(1, sizes.rollouts // _GROWTH))
+    return await _as_it_grows(workload, fewer, sizes)
+
+
+async def with_more_replicas(workload: Workload, pods_each: int, sizes: Sizes) -> list[Figure]:
+    one = replace(sizes, rollouts=1, pods=max(1, sizes.squad // pods_each))
+    return await _as_it_grows(workload, one, replace(one, pods=_GROWTH * one.pods))
+
+
+async def _as_it_grows(workload: Workload, small: Sizes, large: Sizes) -> list[Figure]:
+    """Each size has a sandbox and a worker to itself."""
     figures, cpu, seconds = [], [], []
-    for pods in sizes.squad, _GROWTH * sizes.squad:
+    for sizes in small, large:
         async with fresh() as stage:
-            cost = await _update(stage, workload, replace(sizes, rollouts=1, pods=pods))
+            cost = await _update(stage, workload, sizes)
         cpu.append(cost.cpu[stage.worker])
         seconds.append(cost.seconds)
-        subject = f"{workload.resource.kind} of {pods} pods"
         figures += [
-            Figure(subject, "healthy, workflow closed", seconds[-1], "s"),
-            Figure(subject, "worker CPU", cpu[-1], "s"),
+            Figure(cost.subject, "healthy, workflows closed", seconds[-1], "s"),
+            Figure(cost.subject, "worker CPU", cpu[-1], "s"),
         ]
-    subject = f"{_GROWTH} times the pods"
+    subject = f"{_GROWTH} times the size"
     return [
         *figures,
         Figure(subject, "time, ratio", seconds[1] / seconds[0]),
@@ -97,5 +106,5 @@ async def _update(stage: Stage, workload: Workload, sizes: Sizes) -> Cost:
             await stage.workflows_closed()
             seconds = time.perf_counter() - start
         writes = await meters.api_writes(stage.box, written) - writes_before - sizes.rollouts
-    subject = f"{sizes.rollouts} {workload.resource.kind}s of {sizes.pods} pods"
+    subject = f"{sizes.rollouts} x {workload.resource.kind} of {sizes.pods} replicas"
     return Cost(subject, began, seconds, cpu, writes / sizes.rollouts)
