@@ -142,6 +142,10 @@ def test_a_pod_kept_by_a_finalizer_is_stopped():
     pod = new_pod()
     tend(pod)
     pod["metadata"] |= {"deletionTimestamp": "...", "deletionGracePeriodSeconds": 0}
+    assert tend(pod) == Decision()  # It would be gone before a write arrived.
+
+    pod["metadata"]["finalizers"] = ["example.com/keep"]
+
     assert not tend(pod).remove
     assert (pod["status"]["phase"], is_ready(pod)) == ("Succeeded", False)
 
