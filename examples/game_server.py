@@ -135,8 +135,15 @@ async def serve(own_pod: OwnPod, game: Game) -> None:
         await asyncio.sleep(POLL_SECONDS)
 
 
+async def main() -> None:
+    own_pod = OwnPod(os.environ["POD_NAMESPACE"], os.environ["POD_NAME"])
+    serving = asyncio.create_task(serve(own_pod, Game()))
+    for stop in signal.SIGTERM, signal.SIGINT:  # Process 1 would ignore them.
+        asyncio.get_running_loop().add_signal_handler(stop, serving.cancel)
+    with suppress(asyncio.CancelledError):
+        await serving
+
+
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Process 1 would ignore it.
-    with suppress(KeyboardInterrupt):
-        asyncio.run(serve(OwnPod(os.environ["POD_NAMESPACE"], os.environ["POD_NAME"]), Game()))
+    asyncio.run(main())
