@@ -30,6 +30,10 @@ class Workload:
     services: tuple[str, ...] = ()
     """Each object needs a Service that is named after it and each of these."""
 
+    @property
+    def name(self) -> str:
+        return "blue-green" if "blueGreen" in self.strategy else self.resource.kind
+
     def manifest(self, name: str, replicas: int) -> Json:
         return {
             "apiVersion": self.resource.api_version,

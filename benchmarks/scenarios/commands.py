@@ -76,9 +76,10 @@ async def measure(sizes: Sizes) -> list[Figure]:
             (folder / f"{number}.yaml").write_text(manifests.dump([manifest]))
         await fleet.set_new_image()
         await fleet.all_show(lambda obj: dig(obj, "status", "phase") == "Paused")
-        await stage.comes_to_rest()
         subject, figures = f"Among {len(fleet.names)} Rollouts, median", []
         for words in (*_READS, *_STEERING):
+            if words in (_READS[0], "rollouts status NAME"):
+                await stage.comes_to_rest()
             names = fleet.names[: sizes.repeats]
             seconds = median([await stage.run(words.replace("NAME", name)) for name in names])
             figures.append(Figure(subject, f"`{words}`", seconds, "s", _TARGETS.get(words)))
@@ -88,6 +89,7 @@ async def measure(sizes: Sizes) -> list[Figure]:
 
 
 async def _calls(stage: Stage, names: list[str]) -> AsyncIterator[tuple[str, float]]:
+    await stage.comes_to_rest()
     with patch.dict(os.environ, stage.env, clear=True):
         async with Rollouts.connect() as client:
             for what, call in _CALLS.items():

@@ -74,7 +74,7 @@ async def _as_it_grows(workload: Workload, small: Sizes, large: Sizes) -> list[F
             Figure(cost.subject, "healthy, workflows closed", seconds[-1], "s"),
             Figure(cost.subject, "worker CPU", cpu[-1], "s"),
         ]
-    subject = f"{_GROWTH} times the size"
+    subject = f"{workload.name}, {_GROWTH} times the size"
     return [
         *figures,
         Figure(subject, "time, ratio", seconds[1] / seconds[0]),
@@ -106,5 +106,5 @@ async def _update(stage: Stage, workload: Workload, sizes: Sizes) -> Cost:
             await stage.workflows_closed()
             seconds = time.perf_counter() - start
         writes = await meters.api_writes(stage.box, written) - writes_before - sizes.rollouts
-    subject = f"{sizes.rollouts} x {workload.resource.kind} of {sizes.pods} replicas"
+    subject = f"{sizes.rollouts} x {workload.name} of {sizes.pods} replicas"
     return Cost(subject, began, seconds, cpu, writes / sizes.rollouts)
