@@ -164,7 +164,7 @@ class Converger:
             if self._herald:
                 self._herald.forget(ref)
             return Outcome(Report(status=None))
-        if owner.aborting:
+        if owner.retreating:
             self.hurry(ref)
         if last is None or last.status != owner.status:
             owner = await mend(work, owner)

@@ -172,7 +172,7 @@ class Worker:
 
         def hear(ref: Ref, outcome: Outcome | Tended, was_turn: bool) -> None:
             obj = catalog.find(ref)
-            passes.add_later(ref, outcome.again_in, urgent=bool(obj and obj.aborting))
+            passes.add_later(ref, outcome.again_in, urgent=bool(obj and obj.retreating))
             if (
                 isinstance(outcome, Outcome)
                 and (rest := _REST_PER_THOUGHT * outcome.thought) > 0.02
@@ -182,13 +182,14 @@ class Worker:
 
         def hurry(obj: Stored) -> None:
             passes.add(obj.ref, urgent=True)
+            passes.wake(obj.ref)
             converger.hurry(obj.ref)
 
         def look_at(obj: Stored) -> None:
             if obj.aborting:
                 hurry(obj)
             else:
-                passes.add(obj.ref)
+                passes.add(obj.ref, urgent=obj.retreating)
 
         def look_at_subscribers() -> None:
             for obj in catalog.objects():
@@ -201,7 +202,7 @@ class Worker:
         converger.around_pass = clerk.around_pass = self._metrics.measuring
         converger.on_failure = converger.vigil.on_change = passes.add
         catalog.on_change, catalog.on_alarm = look_at, hurry
-        nudger.is_behind = lambda: passes.crowded
+        nudger.is_behind = lambda: passes.crowded or not catalog.is_full()
         self._recorder.must_wait = lambda: passes.crowded or nudger.crowded
         for obj in sorted(catalog.objects(), key=lambda obj: obj.status.get("phase") in _AT_REST):
             look_at(obj)

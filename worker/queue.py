@@ -57,10 +57,16 @@ class WorkQueue(Generic[Key]):
             self._timers[key] = asyncio.get_running_loop().call_later(seconds, add)
 
     def rest(self, key: Key, seconds: float) -> None:
-        """Requests for the key that are not urgent wait this long, and merge meanwhile."""
+        """Requests for the key wait this long, or until `wake`, and merge meanwhile."""
         if key not in self._resting:
             self._resting.add(key)
-            asyncio.get_running_loop().call_later(seconds, self._wake, key)
+            asyncio.get_running_loop().call_later(seconds, self.wake, key)
+
+    def wake(self, key: Key) -> None:
+        if key in self._resting:
+            self._resting.remove(key)
+            if key in self._waiting and key not in self._running:
+                self._enqueue(key)
 
     async def run(self) -> None:
         try:
@@ -71,15 +77,9 @@ class WorkQueue(Generic[Key]):
             for timer in self._timers.values():
                 timer.cancel()
 
-    def _wake(self, key: Key) -> None:
-        self._resting.discard(key)
-        if key in self._waiting and key not in self._running:
-            self._enqueue(key)
-
     def _enqueue(self, key: Key) -> None:
-        if key in self._resting and not self._waiting[key]:
-            return
-        (self._urgent if self._waiting[key] else self._ordinary).put_nowait(key)
+        if key not in self._resting:
+            (self._urgent if self._waiting[key] else self._ordinary).put_nowait(key)
 
     async def _work(self, line: asyncio.Queue[Key], tasks: asyncio.TaskGroup) -> None:
         while True:

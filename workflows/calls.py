@@ -21,6 +21,7 @@ PATIENTLY = RetryPolicy(
 )
 
 _ONCE = RetryPolicy(maximum_attempts=1)
+_SHORT_TRY = timedelta(seconds=2)
 
 
 class Interrupted(Exception):
@@ -42,7 +43,7 @@ async def call(
     options: dict[str, Any] = {"args": args, "result_type": returns, "summary": summary}
     try:
         return await workflow.execute_local_activity(
-            name, start_to_close_timeout=timedelta(seconds=2), retry_policy=_ONCE, **options
+            name, start_to_close_timeout=_SHORT_TRY, retry_policy=_ONCE, **options
         )
     except FailureError as error:
         _raise_if_final(error)

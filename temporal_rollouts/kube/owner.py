@@ -62,6 +62,10 @@ class Stored:
         return False
 
     @property
+    def retreating(self) -> bool:
+        return False
+
+    @property
     def resource(self) -> Resource:
         return EVERY_KIND[self.ref.kind].resource
 
@@ -117,13 +121,27 @@ class Owner(Stored):
 
     @property
     def aborting(self) -> bool:
-        """An abort has been asked for, and is not stored as done or has left pods of its update."""
+        """An abort has been patched in, and no worker has acted on it."""
         if not self.status.get("abort"):
             return False
-        if self.status.get("updatedReplicas"):
-            return True
         found, done = self.status.get("conditions"), self.kind.dialect.say("RolloutAborted")
         return not isinstance(found, list) or all(dig(each, "reason") != done for each in found)
+
+    @property
+    def retreating(self) -> bool:
+        """It is aborted, and the update still has traffic or stable still lacks replicas."""
+        if not (status := self.status).get("abort"):
+            return False
+        spec = orjson.loads(self.spec)
+        if dig(spec, "strategy", "blueGreen"):
+            exposed = dig(status, "blueGreen", "activeSelector") != status.get("stableRS")
+        elif dig(spec, "strategy", "canary", "trafficRouting"):
+            exposed = dig(status, "canary", "weights", "canary", "weight")
+        else:
+            exposed = status.get("updatedReplicas")
+        found, wanted = status.get("replicas", 0), spec.get("replicas", 1)
+        short = isinstance(found, int) and isinstance(wanted, int) and found < wanted
+        return bool(self.aborting or exposed or short)
 
     @property
     def workload_ref(self) -> WorkloadRef | None:

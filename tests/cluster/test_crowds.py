@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import AsyncExitStack
+from datetime import timedelta
 
 import pytest
 
@@ -218,7 +219,8 @@ async def jam(given, monkeypatch):
     await asyncio.wait([serving])
 
 
-async def test_an_abort_hurries_the_turn_that_is_ahead_of_it(given, jam):
+async def test_an_abort_hurries_the_turn_that_is_ahead_of_it(given, jam, monkeypatch):
+    monkeypatch.setattr("temporal_rollouts.workflows.calls._SHORT_TRY", timedelta(hours=1))
     await install_routes(given.api)
     shop = Shop(given, "shop")
     await shop.deploy_routed(weight(50), PAUSE, spec={"replicas": 2})
@@ -240,6 +242,33 @@ async def test_an_abort_that_takes_many_passes_goes_ahead_in_each(given, jam):
     await shop.patch_status(abort=True)
 
     await shop.settles_on({V1: 4})
+
+
+ROUTED = {"canary": {"trafficRouting": {"nginx": {"stableIngress": "shop"}}}}
+BLUE_GREEN = {"blueGreen": {"activeService": "shop"}}
+
+
+@pytest.mark.parametrize(
+    ("strategy", "status", "urgent"),
+    [
+        ({"canary": {}}, {"conditions": []}, True),
+        ({"canary": {}}, {"updatedReplicas": 1}, True),
+        ({"canary": {}}, {"replicas": 0}, True),
+        ({"canary": {}}, {}, False),
+        (ROUTED, {"updatedReplicas": 1, "canary": {"weights": {"canary": {"weight": 5}}}}, True),
+        (ROUTED, {"updatedReplicas": 1, "canary": {"weights": {"canary": {"weight": 0}}}}, False),
+        (BLUE_GREEN, {"updatedReplicas": 1, "blueGreen": {"activeSelector": "new"}}, True),
+        (BLUE_GREEN, {"updatedReplicas": 1, "blueGreen": {"activeSelector": "old"}}, False),
+    ],
+)
+def test_an_abort_is_urgent_only_until_stable_serves_everyone(strategy, status, urgent):
+    stored = {"abort": True, "conditions": [{"reason": "RolloutAborted"}], "stableRS": "old"}
+    metadata = {"name": "shop", "namespace": "default", "uid": "1", "resourceVersion": "1"}
+    metadata["generation"] = 1
+    spec = {"replicas": 4, "strategy": strategy}
+    obj = {"metadata": metadata, "spec": spec, "status": stored | {"replicas": 4} | status}
+
+    assert Owner.of(ROLLOUT, obj).retreating == urgent
 
 
 async def test_a_failed_analysis_aborts_ahead_of_other_work(given, jam, gauges):

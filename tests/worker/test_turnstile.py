@@ -111,3 +111,20 @@ async def test_a_backlog_that_never_ends_lets_other_work_begin():
     await eventually(clearing.done)
     for each in writers:
         each.cancel()
+
+
+async def test_an_urgent_key_rests_too_until_it_is_woken():
+    async def handle(key):
+        handled.append(key)
+
+    queue, handled = WorkQueue("test", handle, width=1), []
+    running = asyncio.create_task(queue.run())
+    queue.rest("large", 3600)
+    for key in "large", "large", "small":
+        queue.add(key, urgent=True)
+    await eventually(lambda: handled, equals=["small"])
+
+    queue.wake("large")
+
+    await eventually(lambda: handled, equals=["small", "large"])
+    running.cancel()
