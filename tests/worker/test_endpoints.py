@@ -71,9 +71,15 @@ def test_a_metrics_name_stays_text():
     ],
 )
 def test_requests_are_counted_by_resource(method, path, kind, verb):
+    def count():
+        labels = {"kind": kind, "verb": verb, "status_code": "200"}
+        return REGISTRY.get_sample_value("controller_clientset_k8s_request_total", labels) or 0
+
+    before = count()  # Other tests run workers in this process.
+
     metrics.count_request(method, path, False, 200)
-    labels = {"kind": kind, "verb": verb, "status_code": "200"}
-    assert REGISTRY.get_sample_value("controller_clientset_k8s_request_total", labels) == 1
+
+    assert count() == before + 1
 
 
 @pytest.mark.parametrize(
