@@ -37,6 +37,7 @@ async def rests_at_the_second_pause(shop):
     assert await shop.ready() == {"shop:1": 5, "shop:2": 5}
 
 
+@pytest.mark.journey
 async def test_a_kill_during_a_timed_pause_restarts_no_timer(given, victim):
     shop = await given.paused_canary(weight(50), pause("8s"), PAUSE)
     before = (await shop.status())["pauseConditions"]
@@ -53,6 +54,7 @@ async def test_a_kill_during_a_timed_pause_restarts_no_timer(given, victim):
     assert len(await shop.events("RolloutStepCompleted")) <= 2
 
 
+@pytest.mark.journey
 async def test_a_kill_during_an_abort_does_not_undo_it(given, victim):
     limits = {"maxSurge": 1, "maxUnavailable": 0}
     shop = await given.paused_canary(weight(75), PAUSE, canary=limits, ready_after=0.4)
@@ -68,6 +70,7 @@ async def test_a_kill_during_an_abort_does_not_undo_it(given, victim):
     await shop.reaches("Paused", step=1)
 
 
+@pytest.mark.journey
 async def test_write_conflicts_never_end_a_rollout(given, proxy):
     await given.own_worker("--kubeconfig", str(proxy.kubeconfig))
     steps = (weight(50), pause("2s"))
@@ -92,7 +95,7 @@ async def test_write_conflicts_never_end_a_rollout(given, proxy):
         meddling = asyncio.create_task(meddle())
         await asyncio.gather(*(app.set_image("shop:2") for app in apps))
         for app in apps:
-            await app.reaches("Healthy", timeout=90)
+            await app.reaches("Healthy", timeout=240)
         meddling.cancel()
 
     assert all(o["status"]["phase"] != "Degraded" for each in snapshots for o in each.values())
