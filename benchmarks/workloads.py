@@ -1,7 +1,7 @@
 """The objects that are rolled out. To measure another kind, describe it here."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from temporal_rollouts.spec.edits import merged
 from temporal_rollouts.spec.kinds import FLEET, ROLLOUT, SQUAD
@@ -29,6 +29,8 @@ class Workload:
     labels: Json = field(default_factory=dict)
     services: tuple[str, ...] = ()
     """Each object needs a Service that is named after it and each of these."""
+    router: Callable[[str], Json] | None = None
+    """Takes an object's name, and gives its `trafficRouting`."""
 
     @property
     def name(self) -> str:
@@ -43,9 +45,15 @@ class Workload:
                 "replicas": replicas,
                 "selector": {"matchLabels": {"app": name}},
                 "template": self.template(name, OLD_IMAGE),
-                "strategy": self.strategy,
+                "strategy": self._strategy_of(name),
             },
         }
+
+    def _strategy_of(self, name: str) -> Json:
+        wiring: Json = {f"{role}Service": f"{name}-{role}" for role in self.services}
+        if self.router:
+            wiring["trafficRouting"] = self.router(name)
+        return merged(self.strategy, dict.fromkeys(self.strategy, wiring) if wiring else {})
 
     def finished(self, obj: Json) -> bool:
         status, wanted = obj.get("status", {}), obj["spec"]["replicas"]
@@ -54,14 +62,6 @@ class Workload:
             str(status.get("observedGeneration")) == str(obj["metadata"]["generation"])
             and all(status.get(count) == wanted for count in counts)
             and self.healthy(status)
-        )
-
-
-class _BlueGreen(Workload):
-    def manifest(self, name: str, replicas: int) -> Json:
-        switch = {f"{role}Service": f"{name}-{role}" for role in self.services}
-        return merged(
-            super().manifest(name, replicas), {"spec": {"strategy": {"blueGreen": switch}}}
         )
 
 
@@ -80,6 +80,12 @@ def canary(*steps: Json) -> Workload:
     return Workload(ROLLOUT.resource, {"canary": {"steps": list(steps)}}, _is_healthy)
 
 
+def routed(router: Callable[[str], Json], weight: int) -> Workload:
+    """A canary that pauses at this weight."""
+    plain = canary({"setWeight": weight}, {"pause": {}})
+    return replace(plain, services=("stable", "canary"), router=router)
+
+
 CANARY = canary(
     {"setWeight": 25},
     {"pause": {"duration": "1s"}},
@@ -95,7 +101,7 @@ ROLLING_SQUAD = Workload(
     template=lambda name, image: {"spec": {"template": pod_template(name, image)}},
     children="pods",
 )
-BLUE_GREEN = _BlueGreen(
+BLUE_GREEN = Workload(
     ROLLOUT.resource,
     {"blueGreen": {"scaleDownDelaySeconds": 1}},
     _is_healthy,

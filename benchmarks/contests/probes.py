@@ -8,24 +8,14 @@ from dataclasses import dataclass
 from typing import Self
 
 from benchmarks.fleet import NAMESPACE, Fleet, Watched
-from benchmarks.workloads import Workload, canary
+from benchmarks.workloads import routed
 from temporal_rollouts.activities.routers.common import INGRESSES
 from temporal_rollouts.kube.api import Api
-from temporal_rollouts.spec.edits import merged
 from temporal_rollouts.spec.kinds import ROLLOUT
 from temporal_rollouts.spec.resources import Json, dig
 
 _WEIGHT = "nginx.ingress.kubernetes.io/canary-weight"
-
-
-class _BehindNginx(Workload):
-    def manifest(self, name: str, replicas: int) -> Json:
-        routing = {
-            "stableService": f"{name}-stable",
-            "canaryService": f"{name}-canary",
-            "trafficRouting": {"nginx": {"stableIngress": name}},
-        }
-        return merged(super().manifest(name, replicas), {"spec": {"strategy": {"canary": routing}}})
+_WORKLOAD = routed(lambda name: {"nginx": {"stableIngress": name}}, weight=50)
 
 
 @dataclass(frozen=True)
@@ -40,11 +30,9 @@ class Probes:
         names = [f"probe-{number}" for number in range(count)]
         for name in names:
             await _add_route(api, name)
-        plain = canary({"setWeight": 50}, {"pause": {}})
-        workload = _BehindNginx(**vars(plain) | {"services": ("stable", "canary")})
         ingresses = Watched(api, INGRESSES, [_canary_ingress(name) for name in names])
         async with ingresses.following():
-            async with Fleet.deployed(api, workload, count, pods=1, prefix="probe") as fleet:
+            async with Fleet.deployed(api, _WORKLOAD, count, pods=1, prefix="probe") as fleet:
                 await fleet.set_new_image()
                 await fleet.all_show(lambda obj: dig(obj, "status", "phase") == "Paused")
             await ingresses.all_show(lambda ingress: _weight(ingress) == "50")

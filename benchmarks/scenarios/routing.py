@@ -9,38 +9,26 @@ from benchmarks.fleet import NAMESPACE, Fleet
 from benchmarks.report import Figure, percentile
 from benchmarks.sizes import Sizes
 from benchmarks.stage import PATIENCE, Stage, fresh
-from benchmarks.workloads import Workload, canary
+from benchmarks.workloads import routed
 from temporal_rollouts.activities.routers.gateway import ROUTES
 from temporal_rollouts.errors import RolloutsError
 from temporal_rollouts.kube import crds
 from temporal_rollouts.kube.api import Api
-from temporal_rollouts.spec.edits import merged
 from temporal_rollouts.spec.messages import Ref, Scope
-from temporal_rollouts.spec.resources import CRDS, Json, dig
+from temporal_rollouts.spec.resources import CRDS, dig
 from temporal_rollouts.spec.routers import GATEWAY_API
 
 _HTTP = ROUTES["http"][0]
 _GAP_SECONDS = 0.2
-
-
-class _Routed(Workload):
-    def manifest(self, name: str, replicas: int) -> Json:
-        routing = {
-            "stableService": f"{name}-stable",
-            "canaryService": f"{name}-canary",
-            "trafficRouting": {"plugins": {GATEWAY_API: {"httpRoute": name}}},
-        }
-        return merged(super().manifest(name, replicas), {"spec": {"strategy": {"canary": routing}}})
+_WORKLOAD = routed(lambda name: {"plugins": {GATEWAY_API: {"httpRoute": name}}}, weight=25)
 
 
 async def measure(sizes: Sizes) -> list[Figure]:
-    plain = canary({"setWeight": 25}, {"pause": {}})
-    workload = _Routed(**vars(plain) | {"services": ("stable", "canary")})
     async with fresh() as stage:
         await _install_crd(stage.api)
         for number in range(sizes.signals):
             await _add_route(stage.api, f"shop-{number}")
-        async with Fleet.deployed(stage.api, workload, sizes.signals, sizes.pods) as fleet:
+        async with Fleet.deployed(stage.api, _WORKLOAD, sizes.signals, sizes.pods) as fleet:
             await fleet.set_new_image()
             await fleet.all_show(lambda obj: dig(obj, "status", "phase") == "Paused")
             await stage.settle()
