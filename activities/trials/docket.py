@@ -12,10 +12,9 @@ from temporal_rollouts.kube.events import Recorder
 from temporal_rollouts.kube.owner import INSTANCE_LABEL, Stored, instance_selector
 from temporal_rollouts.kube.trial import Trial
 from temporal_rollouts.spec.analysis.kinds import RUN, TRIALS, Companion
+from temporal_rollouts.spec.analysis.measurement import FAILURES
 from temporal_rollouts.spec.edits import merged
 from temporal_rollouts.spec.resources import Json, is_name
-
-_FAILED = ("Failed", "Error")
 
 log = structlog.get_logger()
 
@@ -119,7 +118,7 @@ class Docket:
             self.by_uid[after.uid] = after
         self.on_change(trial)
         if trial.owner and _of_interest_to_owner(before) != _of_interest_to_owner(after):
-            failed = before and after and after.phase in _FAILED and before.phase not in _FAILED
+            failed = before and after and after.phase in FAILURES and before.phase not in FAILURES
             (self.alarm if failed else self.wake)(trial.owner)
 
 

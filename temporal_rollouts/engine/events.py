@@ -6,7 +6,7 @@ from typing import NamedTuple
 from temporal_rollouts.engine import commands, conditions
 from temporal_rollouts.engine.facts import Slot, Stage
 from temporal_rollouts.engine.plan import Plan
-from temporal_rollouts.spec.analysis.measurement import VERDICTS
+from temporal_rollouts.spec.analysis.measurement import FAILURES, VERDICTS
 from temporal_rollouts.spec.messages import Command, Ref
 from temporal_rollouts.spec.resources import Json
 
@@ -87,7 +87,7 @@ def _verdicts(plan: Plan) -> Iterator[Event]:
 
 def _verdict(slot: Slot, name: str, phase: str, was: str) -> Event:
     message = f"{slot} Analysis Run '{name}' Status New: '{phase}' Previous: '{was}'"
-    return Event(f"AnalysisRun{phase}", message, warning=phase in ("Error", "Failed"))
+    return Event(f"AnalysisRun{phase}", message, warning=phase in FAILURES)
 
 
 def _steps(plan: Plan) -> Iterator[Event]:

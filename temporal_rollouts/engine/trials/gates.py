@@ -5,7 +5,7 @@ from itertools import count
 
 from temporal_rollouts.engine import revisions
 from temporal_rollouts.engine.facts import Facts, Pause, Run, Slot, State, Undo
-from temporal_rollouts.spec.analysis.measurement import VERDICTS
+from temporal_rollouts.spec.analysis.measurement import FAILURES, VERDICTS
 from temporal_rollouts.spec.analysis.references import Analysis
 from temporal_rollouts.spec.experiment import ExperimentStep
 from temporal_rollouts.spec.intent import Intent
@@ -84,7 +84,7 @@ def follow(facts: Facts, state: State, now: float) -> tuple[State, str]:
     state, doubt = state._replace(runs=runs), None
     for slot, run in active(facts, state).items():
         trial = facts.trials.get(run.name)
-        if run.phase in ("Error", "Failed"):
+        if run.phase in FAILURES:
             return state, ": ".join(filter(None, (_CAUSES[slot], trial and trial.message)))
         if trial is None and run.name in facts.taken:
             runs[slot] = run._replace(name=_name(facts, state, slot))

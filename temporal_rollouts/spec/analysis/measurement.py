@@ -7,7 +7,8 @@ from temporal_rollouts.spec.messages import Message, Ref
 Verdict: TypeAlias = Literal["Successful", "Inconclusive", "Error", "Failed"]
 RunPhase: TypeAlias = Literal["Pending", "Running"] | Verdict
 
-VERDICTS: tuple[Verdict, ...] = ("Successful", "Inconclusive", "Error", "Failed")
+FAILURES: tuple[Verdict, ...] = ("Error", "Failed")
+VERDICTS: tuple[Verdict, ...] = ("Successful", "Inconclusive", *FAILURES)
 """From best to worst."""
 
 
