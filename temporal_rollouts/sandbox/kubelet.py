@@ -54,12 +54,14 @@ def decide(
     metadata = pod["metadata"]
     if grace := metadata.get("deletionGracePeriodSeconds"):
         hooks = max(_hook(container, "preStop") for container in pod["spec"]["containers"])
-        end = deleted_at + max(min(hooks, grace), _seconds(pod, TERMINATE_AFTER))
-        return Decision(remove=True) if now >= end else Decision(wake_at=end)
+        return _removal(deleted_at + max(min(hooks, grace), _seconds(pod, TERMINATE_AFTER)), now)
+    if "deletionTimestamp" in metadata and "finalizers" not in metadata:
+        # A deletion is two writes to etcd, and the API server may have died between them.
+        return _removal(deleted_at + _BACK_OFF_SECONDS, now)
     if pod["status"].get("phase") in ("Succeeded", "Failed"):
         return Decision()
-    if "deletionTimestamp" in metadata:  # Without finalizers, it is as good as gone.
-        return Decision(_changes(pod, _stopped(pod, now)) if "finalizers" in metadata else None)
+    if "deletionTimestamp" in metadata:  # Only finalizers keep it.
+        return Decision(_changes(pod, _stopped(pod, now)))
     if now < (given_up := _pulling_until(pod)):
         return Decision(wake_at=given_up)
     retry_at = now + _BACK_OFF_SECONDS if absent else math.inf
@@ -88,6 +90,10 @@ def _references(container: Json) -> Iterator[tuple[str, str]]:
         yield from (
             (kind, ref["name"]) for ref in (*whole, *keys) if ref and not ref.get("optional")
         )
+
+
+def _removal(at: float, now: float) -> Decision:
+    return Decision(remove=True) if now >= at else Decision(wake_at=at)
 
 
 def _changes(pod: Json, status: Json) -> Json | None:

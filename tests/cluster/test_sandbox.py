@@ -142,12 +142,20 @@ def test_a_pod_kept_by_a_finalizer_is_stopped():
     pod = new_pod()
     tend(pod)
     pod["metadata"] |= {"deletionTimestamp": "...", "deletionGracePeriodSeconds": 0}
-    assert tend(pod) == Decision()  # It would be gone before a write arrived.
-
     pod["metadata"]["finalizers"] = ["example.com/keep"]
 
     assert not tend(pod).remove
     assert (pod["status"]["phase"], is_ready(pod)) == ("Succeeded", False)
+
+
+@pytest.mark.parametrize("phase", ["Pending", "Running", "Succeeded"])
+def test_a_deletion_that_the_api_server_left_half_done_is_repeated(phase):
+    pod = new_pod()
+    pod["status"]["phase"] = phase
+    pod["metadata"] |= {"deletionTimestamp": "...", "deletionGracePeriodSeconds": 0}
+
+    assert tend(pod) == Decision(wake_at=START + 1)
+    assert tend(pod, START + 1) == Decision(remove=True)
 
 
 async def test_the_pods_of_a_deployment_become_ready(api: Api, namespace: str):
