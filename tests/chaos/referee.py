@@ -102,8 +102,12 @@ def unfinished(subject, diary, world):
     else:
         near = abs(new - (new + old) * weight / 100) < 1
         phase, right = "Paused", near and whole <= new + old <= whole + subject.surge
-    if view.phase != phase or not right or len(ready) > 1 or not all(map(is_ready, parts)):
+    if view.phase != phase or not right:
         return f"it should be {phase}, and is {view.phase} with {new} new and {old} old units ready"
+    if len(ready) > 1:
+        return f"it still runs {', '.join(ready)}"
+    if unready := [part["metadata"]["name"] for part in parts if not is_ready(part)]:
+        return f"neither ready nor gone: {', '.join(unready)}"
     if subject.traffic and (share := shares(subject, world)[view.current]) != weight:
         return f"the current revision has {share}% of traffic, not {weight}%"
     return trials.unfinished(subject, view, world)
