@@ -73,7 +73,7 @@ def main(
         raise click.ClickException(str(error)) from None
     finally:  # A late failure does not lose what came before.
         samples += list(canaries.growth(samples, sizes))
-        for table in samples and standings.table(samples), figures and report.table(figures):
+        for table in samples and standings.table(samples), *report.tables(figures):
             click.echo(f"\n{table}\n" if table else "", nl=False)
         click.echo(f"\n{cores} cores; load average {load:.1f} at the start.")
     if plot:

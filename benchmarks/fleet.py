@@ -33,6 +33,11 @@ class Watched:
         finally:
             watch.cancel()
 
+    def __getitem__(self, name: str) -> Json:
+        if obj := self._cache.get(NAMESPACE, name):
+            return obj
+        raise KeyError(name)
+
     async def all_show(self, wanted: Callable[[Json], bool]) -> None:
         for name in self.names:
             await self.shows(name, wanted)

@@ -9,7 +9,7 @@ class Sizes:
     pods: int = 4
     squad: int = 100
     signals: int = 50
-    repeats: int = 9
+    repeats: int = 5
     trials: int = 400
     runs: int = 500
     targets: int = 50

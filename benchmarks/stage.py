@@ -1,7 +1,6 @@
 """What a scenario runs on: a fresh sandbox, with a worker in a process of its own."""
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -76,20 +75,30 @@ class Stage:
                 if sum(used.values()) < _IDLE_SHARE * _SETTLE_SECONDS:
                     return
 
-    async def run(self, words: str) -> float:
-        """How many seconds a command takes."""
+    async def run(self, words: str) -> None:
+        if await (await self._spawn(words, asyncio.subprocess.DEVNULL)).wait():
+            raise RolloutsError(f"`{words}` failed")
+
+    @asynccontextmanager
+    async def dashboard(self) -> AsyncIterator[str]:
+        """Gives its URL."""
+        server = await self._spawn("rollouts dashboard --port=0", asyncio.subprocess.PIPE)
+        try:
+            assert server.stdout
+            yield (await server.stdout.readline()).decode().strip()
+        finally:
+            server.terminate()
+            await server.wait()
+
+    async def _spawn(self, words: str, stdout: int) -> asyncio.subprocess.Process:
         program, *args = words.split()
-        start = time.perf_counter()
-        command = await asyncio.create_subprocess_exec(
+        return await asyncio.create_subprocess_exec(
             ROLLOUTS if program == "rollouts" else program,
             *args,
             cwd=self.box.directory,
             env=self.env,
-            stdout=asyncio.subprocess.DEVNULL,
+            stdout=stdout,
         )
-        if await command.wait():
-            raise RolloutsError(f"`{words}` failed")
-        return time.perf_counter() - start
 
     async def workflows_closed(self) -> None:
         """Temporal has no watch, so call this once the objects are healthy and little is left."""

@@ -3,12 +3,22 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+import orjson
+
 from temporal_rollouts.spec.edits import merged
-from temporal_rollouts.spec.kinds import FLEET, ROLLOUT, SQUAD
+from temporal_rollouts.spec.extensions import STEPS
+from temporal_rollouts.spec.kinds import CLIQUE_SET, FLEET, ROLLOUT, SQUAD
 from temporal_rollouts.spec.resources import Json, Resource
 
 CONTAINER = "app"
 OLD_IMAGE, NEW_IMAGE = "shop:1", "shop:2"
+_ROLES = {
+    "router": 2,
+    "prefill-leader": 1,
+    "prefill-worker": 6,
+    "decode-leader": 1,
+    "decode-worker": 6,
+}
 
 
 def pod_template(name: str, image: str) -> Json:
@@ -22,11 +32,14 @@ def pod_template(name: str, image: str) -> Json:
 class Workload:
     resource: Resource
     strategy: Json
+    """Empty for a kind that has none, and no selector."""
     healthy: Callable[[Json], bool]
     """Takes the status of an object whose replicas are all updated and available."""
     template: Callable[[str, str], Json] = pod_template
     children: str = "replicasets"
+    pods_each: int = 1
     labels: Json = field(default_factory=dict)
+    annotations: Json = field(default_factory=dict)
     services: tuple[str, ...] = ()
     """Each object needs a Service that is named after it and each of these."""
     router: Callable[[str], Json] | None = None
@@ -37,17 +50,23 @@ class Workload:
         return "blue-green" if "blueGreen" in self.strategy else self.resource.kind
 
     def manifest(self, name: str, replicas: int) -> Json:
+        spec = {"replicas": replicas, "template": self.template(name, OLD_IMAGE)}
+        if self.strategy:
+            spec |= {
+                "selector": {"matchLabels": {"app": name}},
+                "strategy": self._strategy_of(name),
+            }
         return {
             "apiVersion": self.resource.api_version,
             "kind": self.resource.kind,
-            "metadata": {"name": name, "labels": self.labels},
-            "spec": {
-                "replicas": replicas,
-                "selector": {"matchLabels": {"app": name}},
-                "template": self.template(name, OLD_IMAGE),
-                "strategy": self._strategy_of(name),
-            },
+            "metadata": {"name": name, "labels": self.labels, "annotations": self.annotations},
+            "spec": spec,
         }
+
+    def with_steps(self, *steps: Json) -> "Workload":
+        if self.resource == ROLLOUT.resource:
+            return replace(self, strategy={"canary": {"steps": list(steps)}})
+        return replace(self, annotations={STEPS: orjson.dumps(steps).decode()})
 
     def _strategy_of(self, name: str) -> Json:
         wiring: Json = {f"{role}Service": f"{name}-{role}" for role in self.services}
@@ -76,8 +95,21 @@ def _ray_cluster(name: str, image: str) -> Json:
     return {"metadata": {"labels": {"app": name}}, "spec": spec}
 
 
+def _gang(_: str, image: str) -> Json:
+    pod = {"containers": [{"name": CONTAINER, "image": image}]}
+    cliques = [
+        {"name": role, "spec": {"roleName": role, "replicas": pods, "podSpec": pod}}
+        for role, pods in _ROLES.items()
+    ]
+    groups = [
+        {"name": name, "cliqueNames": [f"{name}-leader", f"{name}-worker"]}
+        for name in ("prefill", "decode")
+    ]
+    return {"cliques": cliques, "podCliqueScalingGroups": groups}
+
+
 def canary(*steps: Json) -> Workload:
-    return Workload(ROLLOUT.resource, {"canary": {"steps": list(steps)}}, _is_healthy)
+    return Workload(ROLLOUT.resource, {}, _is_healthy).with_steps(*steps)
 
 
 def routed(router: Callable[[str], Json], weight: int) -> Workload:
@@ -108,7 +140,15 @@ BLUE_GREEN = Workload(
     services=("active", "preview"),
 )
 RAY_FLEET = Workload(
-    FLEET.resource, {"type": "RollingUpdate"}, _is_healthy, _ray_cluster, children="rayclusters"
+    FLEET.resource,
+    {"type": "RollingUpdate"},
+    _is_healthy,
+    _ray_cluster,
+    children="rayclusters",
+    pods_each=3,
+)
+GANGS = Workload(
+    CLIQUE_SET.resource, {}, _is_healthy, _gang, children="pods", pods_each=sum(_ROLES.values())
 )
 DEPLOYMENT = Workload(
     Resource("apps/v1", "Deployment", "deployments"), {"type": "RollingUpdate"}, lambda _: True

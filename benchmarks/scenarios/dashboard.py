@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from statistics import median
 
-from benchmarks.contenders import OURS, ROLLOUTS
+from benchmarks.contenders import OURS
 from benchmarks.fleet import Fleet
 from benchmarks.report import Figure
 from benchmarks.sizes import Sizes
@@ -67,13 +67,7 @@ async def measure(sizes: Sizes) -> list[Figure]:
         await stage.settle()
 
         start = time.perf_counter()
-        server = await asyncio.create_subprocess_exec(
-            ROLLOUTS, "dashboard", "--port=0", env=stage.env, stdout=asyncio.subprocess.PIPE
-        )
-        held.push_async_callback(server.wait)
-        held.callback(server.terminate)
-        assert server.stdout
-        await page.goto((await server.stdout.readline()).decode().strip())
+        await page.goto(await held.enter_async_context(stage.dashboard()))
         await page.get_by_text(f"of {sizes.rows:,}").wait_for(timeout=PATIENCE * 1000)
         cold = time.perf_counter() - start
 

@@ -57,8 +57,8 @@ async def with_more_objects(workload: Workload, sizes: Sizes) -> list[Figure]:
     return await _as_it_grows(workload, fewer, sizes)
 
 
-async def with_more_replicas(workload: Workload, pods_each: int, sizes: Sizes) -> list[Figure]:
-    one = replace(sizes, rollouts=1, pods=max(1, sizes.squad // pods_each))
+async def with_more_replicas(workload: Workload, sizes: Sizes) -> list[Figure]:
+    one = replace(sizes, rollouts=1, pods=max(1, sizes.squad // workload.pods_each))
     return await _as_it_grows(workload, one, replace(one, pods=_GROWTH * one.pods))
 
 
