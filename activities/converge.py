@@ -195,7 +195,7 @@ class Converger:
         state = decided.state
         if (state.current, state.abort) != (before.current, before.abort):
             keep_vigil(work, self.vigil, owner, facts, state)
-        if state.abort:
+        if state.abort and not before.abort:
             self.hurry(ref)
         enclosed = slice(0)  # The events that the status tells of, which have their notices.
         try:
