@@ -140,7 +140,7 @@ class _Subject:
             "plan": ways("rollouts plan -f first.yaml", client=partial(client.plan, first)),
             "apply": ways(
                 "rollouts apply -f twin.yaml",
-                "kubectl apply --server-side -f twin.yaml",
+                "kubectl apply --server-side --force-conflicts -f twin.yaml",
                 client=partial(client.apply, twin),
             ),
         }
