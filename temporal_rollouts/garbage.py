@@ -17,3 +17,14 @@ def while_listing() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*usual)
+
+
+@contextmanager
+def while_importing() -> Iterator[None]:
+    """What imports make is kept for good, so it is never looked at."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

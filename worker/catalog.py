@@ -8,7 +8,7 @@ from typing import Any
 
 import structlog
 
-from temporal_rollouts.activities.drivers import DRIVERS
+from temporal_rollouts.activities import drivers
 from temporal_rollouts.activities.passes import Roster, Served
 from temporal_rollouts.activities.trials.clerk import TENDERS
 from temporal_rollouts.activities.trials.docket import Docket
@@ -214,7 +214,7 @@ class Catalog(Roster):
         )
         if kind is ROLLOUT:
             await owners.leave_out(self._argo.namespaces)
-        served = Served(owners, DRIVERS[kind.name](self._api, namespace))
+        served = Served(owners, drivers.of(kind.name, self._api, namespace))
         owners.on_change = lambda before, after: self._changed(kind, [after or before])
         served.driver.on_change = lambda uid: self._changed(kind, owners.group(uid))
         watches.create_task(owners.run())

@@ -1,18 +1,20 @@
 """Drivers read an object's revisions and carry out the engine's moves."""
 
-from collections.abc import Callable
+from pkgutil import resolve_name
 
 from temporal_rollouts.activities.drivers.driver import Driver
-from temporal_rollouts.activities.drivers.fleets import Fleets
-from temporal_rollouts.activities.drivers.gangs.driver import CliqueSets
-from temporal_rollouts.activities.drivers.replicasets import ReplicaSets
-from temporal_rollouts.activities.drivers.squads import Squads
 from temporal_rollouts.kube.api import Api
 
-DRIVERS: dict[str, Callable[[Api, str | None], Driver]] = {
-    "Rollout": ReplicaSets,
-    "Squad": Squads,
-    "RayClusterFleet": Fleets,
-    "PodCliqueSet": CliqueSets,
+# By name, so that a command imports only the one that it needs.
+_DRIVERS = {
+    "Rollout": "replicasets:ReplicaSets",
+    "Squad": "squads:Squads",
+    "RayClusterFleet": "fleets:Fleets",
+    "PodCliqueSet": "gangs.driver:CliqueSets",
 }
-"""By kind. Each takes the API and the namespace to watch, or None for all."""
+
+
+def of(kind: str, api: Api, namespace: str | None) -> Driver:
+    """With no namespace, it watches them all."""
+    driver: Driver = resolve_name(f"{__name__}.{_DRIVERS[kind]}")(api, namespace)
+    return driver

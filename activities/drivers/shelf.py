@@ -1,8 +1,11 @@
 """Revisions kept in ControllerRevisions, for kinds that have no ReplicaSets to keep them in."""
 
+import asyncio
 from base64 import b64decode, b64encode
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import orjson
 
@@ -12,7 +15,7 @@ from temporal_rollouts.engine import bookkeeping, events, journal
 from temporal_rollouts.engine.events import Event
 from temporal_rollouts.engine.facts import Revision
 from temporal_rollouts.engine.plan import Plan
-from temporal_rollouts.kube.api import Api, Conflict
+from temporal_rollouts.kube.api import Api, Conflict, NotFound
 from temporal_rollouts.kube.owner import Owner
 from temporal_rollouts.spec.hashing import digest
 from temporal_rollouts.spec.kinds import Kind
@@ -52,8 +55,17 @@ class Shelf(Children[Kept]):
     def of(self, owner: Owner) -> dict[str, Kept]:
         return {kept.hash: kept for kept in self.owned_by(owner)}
 
-    async def templates(self, owner: Owner) -> dict[str, Json]:
-        await self.load(owner.ref.namespace, f"{self._selector},{_NAME_LABEL}={owner.ref.name}")
+    async def load_with(
+        self, owner: Owner, parts: Iterable[Children[Any]], selector: str
+    ) -> dict[str, Json]:
+        """Lists its revisions and its parts at once. Gives the templates, by hash."""
+
+        async def load(children: Children[Any]) -> None:
+            with suppress(NotFound):  # The cluster lacks their CRD.
+                await children.load(owner.ref.namespace, selector)
+
+        own = self.load(owner.ref.namespace, f"{self._selector},{_NAME_LABEL}={owner.ref.name}")
+        await asyncio.gather(own, *map(load, parts))
         return {hash_: kept.template for hash_, kept in self.of(owner).items()}
 
     async def keep(self, owner: Owner, plan: Plan, extra: Mapping[str, str]) -> Event | None:

@@ -27,7 +27,7 @@ from temporal_rollouts.engine.events import Event
 from temporal_rollouts.engine.facts import Blocker, Revision, State
 from temporal_rollouts.engine.plan import Plan
 from temporal_rollouts.engine.units import Group, Move, Unit
-from temporal_rollouts.kube.api import Api, Conflict, Forbidden, Invalid, NotFound
+from temporal_rollouts.kube.api import Api, Conflict, Forbidden, Invalid
 from temporal_rollouts.kube.owner import Owner
 from temporal_rollouts.spec import pod
 from temporal_rollouts.spec.intent import Intent
@@ -99,10 +99,8 @@ class UnitDriver(Driver, Generic[M]):
         self._strangers.pop(owner.uid, None)
 
     async def load(self, owner: Owner) -> Mapping[str, Json]:
-        with suppress(NotFound):
-            selector = f"{self.name_label}={owner.ref.name}" if self.name_label else ""
-            await self._units.load(owner.ref.namespace, selector)
-        return await self._shelf.templates(owner)
+        selector = f"{self.name_label}={owner.ref.name}" if self.name_label else ""
+        return await self._shelf.load_with(owner, [self._units], selector)
 
     async def admit(self, owner: Owner, intent: Intent) -> Blocker | None:
         if blocker := self._units.owned_elsewhere(owner):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from temporal_rollouts import garbage
 from temporal_rollouts.cli import shell
 
 if TYPE_CHECKING:
@@ -67,9 +68,10 @@ def with_client(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
     @connection
     @functools.wraps(command)
     def run(namespace: str | None, **options: Any) -> None:
-        import asyncio
+        with garbage.while_importing():
+            import asyncio
 
-        from temporal_rollouts.client import Rollouts
+            from temporal_rollouts.client import Rollouts
 
         where = {name: options.pop(name) for name in ("context", "kubeconfig", "cluster")}
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from temporal_rollouts import garbage
 from temporal_rollouts.cli import files as manifests
 from temporal_rollouts.cli import options
 from temporal_rollouts.errors import Refused, RolloutsError
@@ -28,9 +29,10 @@ def _with_releases(command: Callable[..., Awaitable[None]]) -> Callable[..., Non
     @options.output
     @functools.wraps(command)
     def run(cluster: str | None = None, instance_id: str | None = None, **given: Any) -> None:
-        import asyncio
+        with garbage.while_importing():
+            import asyncio
 
-        from temporal_rollouts.client.releases import Releases
+            from temporal_rollouts.client.releases import Releases
 
         async def connected() -> None:
             async with Releases.connect(cluster=cluster, instance_id=instance_id) as releases:

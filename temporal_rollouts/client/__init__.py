@@ -9,10 +9,9 @@ from temporal_rollouts.client.views import (
     Shown,
     Summary,
     TrialView,
+    Why,
 )
-from temporal_rollouts.client.why import Why
-from temporal_rollouts.engine.why.diagnosis import Cause
-from temporal_rollouts.spec.messages import Ref, Status
+from temporal_rollouts.spec.messages import Cause, Ref, Status
 
 __all__ = [
     "Cause",

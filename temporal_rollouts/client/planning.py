@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from temporal_rollouts.activities.drivers import DRIVERS
+from temporal_rollouts.activities import drivers
 from temporal_rollouts.client import changes, policies, room
 from temporal_rollouts.client.cases import Case, Live
 from temporal_rollouts.client.forecasts import Forecast
@@ -111,7 +111,7 @@ async def _case(api: Api, files: _Files, manifest: Json) -> Case:
         return replace(case, live=Live())
 
     was = await reads.resolve(api, Owner.of(kinds.KINDS[kind], stored))
-    driver, state = DRIVERS[kind](api, namespace), record.read(was.status)
+    driver, state = drivers.of(kind, api, namespace), record.read(was.status)
     templates = await driver.load(was)
     pool = driver.observe(was, was.read(state.replicas)[0], state, case.now)
     changed = changes.between(_shown(was), _shown(case.owner), defaulted=bool(was.workload))

@@ -1,4 +1,4 @@
-"""Everything that a user can do to a rollout."""
+"""Everything that a user can do to a rollout. Methods import what only they need, to start fast."""
 
 import asyncio
 import getpass
@@ -8,13 +8,10 @@ from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Self
 
-from temporal_rollouts.activities.drivers import DRIVERS
-from temporal_rollouts.client import trials, units, waiting, why, workers
-from temporal_rollouts.client.views import Details, RevisionView, Shown, Summary, Weights
-from temporal_rollouts.client.why import Why
+from temporal_rollouts.client import waiting, workers
+from temporal_rollouts.client.views import Details, RevisionView, Shown, Summary, Why
 from temporal_rollouts.engine import record
 from temporal_rollouts.engine.commands import mismatch
-from temporal_rollouts.engine.facts import Facts
 from temporal_rollouts.errors import Problem, Refused, Unreachable
 from temporal_rollouts.kube import reads, writes
 from temporal_rollouts.kube.api import Api, ApiError, Forbidden, NotFound
@@ -23,7 +20,6 @@ from temporal_rollouts.spec import edits, kinds, lint
 from temporal_rollouts.spec.messages import (
     NAME_PATTERN,
     Binding,
-    Branch,
     Command,
     Ref,
     Scope,
@@ -132,7 +128,7 @@ class Rollouts:
             owner = await self._owner(ref)
             _require(shown, owner, "undo")
             present = owner.template()
-            history, _ = await self._survey(owner)
+            history = await self._history(owner)
             state, (intent, _) = record.read(owner.status), owner.read()
             # A template that was refused, or not yet seen, has no revision of its own.
             in_spec = state.current if state.digest in ("", intent.digest) else None
@@ -205,11 +201,13 @@ class Rollouts:
 
     async def templates(self, name: str | Ref) -> dict[int, Json]:
         """Of each kept revision, by its number."""
-        history, _ = await self._survey(await self._in_full(name))
+        history = await self._history(await self._in_full(name))
         return {view.number: template for view, template in history}
 
     async def why(self, name: str | Ref, *, debug: bool = False) -> Why:
         """What it is waiting for. With `debug`, each node's verdict on a pod that has none."""
+        from temporal_rollouts.client import why
+
         owner = await self._owner(name)
         return await why.ask(self._api, owner, self._scope(owner).task_queue, debug=debug)
 
@@ -376,37 +374,14 @@ class Rollouts:
         return owner
 
     async def _details(self, owner: Owner, with_units: bool) -> Details:
-        history, tree = await self._survey(owner, with_units)
-        return Details(
-            **dict(Summary.of(owner)),
-            spec_template=owner.read()[0].digest,
-            spec_paused=owner.read()[0].paused,
-            weights=Weights.of(record.read(owner.status)),
-            revisions=tuple(v for v, _ in history),
-            tree=tree,
-            trials=await trials.latest(self._api, owner),
-        )
+        from temporal_rollouts.client import details
 
-    async def _survey(
-        self, owner: Owner, with_units: bool = False
-    ) -> tuple[list[tuple[RevisionView, Json]], tuple[Branch, ...]]:
-        """Each kept revision with its template, newest first, and the units' parts."""
-        driver = DRIVERS[owner.ref.kind](self._api, owner.ref.namespace)
-        templates = await driver.load(owner)
-        state = record.read(owner.status)
-        intent, _ = owner.read(state.replicas)
-        pool = driver.observe(owner, intent, state, time.time())
-        kept = sorted(pool.keys() & templates.keys(), key=lambda hash_: -pool[hash_].number)
-        history = []
-        for hash_ in kept:
-            view = RevisionView.of(owner, pool[hash_], templates[hash_])
-            if with_units:
-                shown, more = await units.of(
-                    self._api, driver, owner, Facts(intent, pool), pool[hash_]
-                )
-                view = view.model_copy(update={"units": shown, "more_units": more})
-            history.append((view, templates[hash_]))
-        return history, driver.tree(pool)
+        return await details.of(self._api, owner, with_units=with_units)
+
+    async def _history(self, owner: Owner) -> list[tuple[RevisionView, Json]]:
+        from temporal_rollouts.client import details
+
+        return await details.history(self._api, owner)
 
     def _scope(self, owner: Owner) -> Scope:
         return Scope(self._cluster, owner.labels.get(INSTANCE_LABEL))

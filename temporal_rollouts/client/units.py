@@ -1,10 +1,10 @@
 """A revision's units, for display: a few of them, and those that need a look first."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from temporal_rollouts.activities.drivers.driver import Driver
-from temporal_rollouts.engine.facts import Facts, Revision
+from temporal_rollouts.engine.facts import Facts
 from temporal_rollouts.engine.units import Group, Unit
 from temporal_rollouts.engine.why import symptoms
 from temporal_rollouts.kube.api import Api, Forbidden
@@ -19,14 +19,14 @@ _NOUNS = {"Squad": "pod", "RayClusterFleet": "raycluster"}
 
 
 async def of(
-    api: Api, driver: Driver, owner: Owner, facts: Facts, revision: Revision
+    api: Api, driver: Driver, owner: Owner, facts: Facts, hash_: str, tree: Iterable[Branch]
 ) -> tuple[tuple[Branch, ...], int]:
     """With how many more there are."""
     found: list[tuple[bool, Branch]] = []
-    if isinstance(revision, Group):
-        gangs = {branch.name: branch for branch in driver.tree({revision.hash: revision})}
+    if isinstance(revision := facts.revisions[hash_], Group):
+        gangs = {branch.name: branch for branch in tree}
         found = [_member(owner, unit, gangs) for unit in revision.members]
-    elif (revision.have or revision.want) and (pods := driver.pods_of(owner, facts, revision.hash)):
+    elif (revision.have or revision.want) and (pods := driver.pods_of(owner, facts, hash_)):
         with suppress(Forbidden):
             path = PODS.path(owner.ref.namespace)
             page = await api.get(path, labelSelector=str(pods.selector), limit=_PODS_READ)

@@ -10,7 +10,7 @@ from temporal_rollouts.engine.facts import Facts, Revision, Stage, State
 from temporal_rollouts.errors import Refused
 from temporal_rollouts.kube.owner import Owner
 from temporal_rollouts.spec import workloads
-from temporal_rollouts.spec.messages import Binding, Branch, Message, Status
+from temporal_rollouts.spec.messages import Binding, Branch, Cause, Message, Phase, Status
 from temporal_rollouts.spec.resources import Json, dig
 from temporal_rollouts.spec.times import timestamp
 
@@ -213,3 +213,14 @@ class Details(Summary):
     """The latest attempt's analysis runs and experiments, oldest first."""
     tree: tuple[Branch, ...] = ()
     """The replicas of a PodCliqueSet, down to their pods."""
+
+
+class Why(Message):
+    kind: str
+    namespace: str
+    name: str
+    phase: Phase
+    causes: tuple[Cause, ...]
+    """The most pressing first. Empty if it is waiting for nothing."""
+    notes: tuple[str, ...] = ()
+    """What could not be read or judged."""

@@ -3,35 +3,24 @@
 import time
 from collections.abc import Mapping
 
-from temporal_rollouts.activities import patients
-from temporal_rollouts.activities.drivers import DRIVERS
+from temporal_rollouts.activities import drivers, patients
 from temporal_rollouts.client import workers
-from temporal_rollouts.client.views import Summary
+from temporal_rollouts.client.views import Summary, Why
 from temporal_rollouts.engine import fit, record
 from temporal_rollouts.engine.facts import Facts
 from temporal_rollouts.engine.why import cases, diagnosis
-from temporal_rollouts.engine.why.diagnosis import Cause
 from temporal_rollouts.kube.api import Api, Forbidden
 from temporal_rollouts.kube.owner import Owner
 from temporal_rollouts.kube.survey import survey
-from temporal_rollouts.spec.messages import Message, Phase
 from temporal_rollouts.spec.resources import NODES, PODS
-
-
-class Why(Message):
-    kind: str
-    namespace: str
-    name: str
-    phase: Phase
-    causes: tuple[Cause, ...]
-    """The most pressing first. Empty if it is waiting for nothing."""
-    notes: tuple[str, ...] = ()
-    """What could not be read or judged."""
 
 
 async def ask(api: Api, owner: Owner, queue: str, *, debug: bool) -> Why:
     ref, summary, state = owner.ref, Summary.of(owner), record.read(owner.status)
-    (intent, problems), driver = owner.read(state.replicas), DRIVERS[ref.kind](api, ref.namespace)
+    (intent, problems), driver = (
+        owner.read(state.replicas),
+        drivers.of(ref.kind, api, ref.namespace),
+    )
     facts, found, notes = Facts(intent, {}), [], []
     try:
         await driver.load(owner)

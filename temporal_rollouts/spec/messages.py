@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Literal, TypeAlias, get_args
 
@@ -149,6 +150,20 @@ class Status(Message):
         if self.step < len(self.steps):
             return f"step {self.step + 1}/{len(self.steps)} ({self.steps[self.step]})"
         return "final rollout"
+
+
+class Cause(Message):
+    """Something that a rollout is waiting for."""
+
+    kind: str
+    what: str
+    fix: str
+    pods: tuple[str, ...] = ()
+    """Those that are held up in this way."""
+    seconds_left: int | None = None
+    """Until it ends by itself."""
+    nodes: Mapping[str, tuple[str, ...]] = {}
+    """Why each turns the first of the pods away."""
 
 
 class Branch(Message):

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import socket
+import sys
 from functools import partial
 
 import orjson
@@ -12,8 +13,10 @@ import yaml
 from temporal_rollouts.spec.analysis.kinds import RUN
 from tests.support.analysis import step, template, verdicts
 from tests.support.experiments import check, experiment
+from tests.support.gangs import clique, clique_set
 from tests.support.given import ROLLOUTS, run
-from tests.support.manifests import BAD_IMAGE, PAUSE, rollout, weight
+from tests.support.manifests import BAD_IMAGE, PAUSE, rollout, squad, weight
+from tests.support.proxy import Proxy, proxying
 from tests.support.waiting import eventually
 
 SERVICE = {
@@ -221,6 +224,39 @@ async def test_get_works_for_one_who_may_not_read_runs(given, gauges, sandbox):
     got = await given.cli("get", "shop", "--kubeconfig", viewer)
 
     assert "-2-0  step  Running  cannot list analysisruns" in got.out
+
+
+class Gathering(Proxy):
+    """Answers no list of pods or of revisions until both have been asked for."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self._asked = {"pods": asyncio.Event(), "controllerrevisions": asyncio.Event()}
+
+    async def handle(self, request):
+        if asked := self._asked.get(request.url.name):
+            asked.set()
+            await asyncio.gather(*(each.wait() for each in self._asked.values()))
+        return await super().handle(request)
+
+
+@pytest.mark.parametrize("manifest", [squad(), clique_set(clique("a"))], ids=["squad", "gang"])
+async def test_get_asks_for_pods_and_revisions_at_once(given, sandbox, tmp_path, manifest):
+    ref = (await given.healthy(manifest)).ref
+
+    async with proxying(sandbox, tmp_path, Gathering) as proxy:
+        got = await given.cli("get", f"{ref.kind}/{ref.name}", "--kubeconfig", proxy.kubeconfig)
+
+    assert "pod, ready" in got.out, got.err
+
+
+async def test_the_client_starts_without_the_drivers_or_temporal():
+    code = "import sys, temporal_rollouts.client; print(*sys.modules)"
+
+    loaded = (await run(sys.executable, "-c", code)).out.split()
+
+    assert "temporal_rollouts.client" in loaded
+    assert not {"temporal_rollouts.activities.drivers", "structlog", "temporalio"} & {*loaded}
 
 
 async def test_a_generated_name_is_created_each_time(given, gauges, tmp_path):

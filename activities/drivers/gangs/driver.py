@@ -3,7 +3,6 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Container, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
@@ -35,7 +34,6 @@ from temporal_rollouts.kube.api import (
     Conflict,
     Forbidden,
     Invalid,
-    NotFound,
 )
 from temporal_rollouts.kube.cache import Cache
 from temporal_rollouts.kube.owner import Owner
@@ -85,15 +83,8 @@ class CliqueSets(Driver):
         self._batch.forget(owner.uid)
 
     async def load(self, owner: Owner) -> Mapping[str, Json]:
-        selector = f"{_SELECTOR},{PART_OF}={owner.ref.name}"
-        with suppress(NotFound):
-            await asyncio.gather(
-                *(
-                    self._parts[r].load(owner.ref.namespace, selector)
-                    for r in (PODS, SERVICES, CLIQUES, GROUPS)
-                )
-            )
-        return await self._shelf.templates(owner)
+        parts = [self._parts[each] for each in (PODS, SERVICES, CLIQUES, GROUPS)]
+        return await self._shelf.load_with(owner, parts, f"{_SELECTOR},{PART_OF}={owner.ref.name}")
 
     async def admit(self, owner: Owner, intent: Intent) -> Blocker | None:
         if not (self._parts[CLIQUES].cache.served and self._parts[GROUPS].cache.served):

@@ -10,24 +10,12 @@ from temporal_rollouts.engine.trials import gates
 from temporal_rollouts.engine.why import cases, scheduling
 from temporal_rollouts.engine.why.cases import Case
 from temporal_rollouts.errors import Problem
-from temporal_rollouts.spec.messages import Message
+from temporal_rollouts.spec.messages import Cause
 from temporal_rollouts.spec.resources import GROUP, Json
 from temporal_rollouts.spec.times import spelt
 
 _CORRECT = "correct the spec, and apply it"
 _ROUTER = "waiting for the router: "
-
-
-class Cause(Message):
-    kind: str
-    what: str
-    fix: str
-    pods: tuple[str, ...] = ()
-    """Those that are held up in this way."""
-    seconds_left: int | None = None
-    """Until it ends by itself."""
-    nodes: Mapping[str, tuple[str, ...]] = {}
-    """Why each turns the first of the pods away."""
 
 
 def diagnose(
