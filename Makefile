@@ -1,4 +1,5 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 INSTALLED := .venv/installed
 SEED ?= 1
@@ -8,8 +9,8 @@ FAULTS ?= 1000
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml requirements-dev.txt
-	$(PYTHON) -m venv .venv
+$(INSTALLED): .python-version pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet -r requirements-dev.txt -e '.[sandbox]'
 	touch $@
 
@@ -52,5 +53,5 @@ upgrade: install
 	$(BIN)/pytest tests/cluster/upgrade.py
 
 lock:
-	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+	uv pip compile --quiet --universal --python-version $(VERSION) --no-header --no-annotate \
 		--all-extras --group dev pyproject.toml -o requirements-dev.txt

@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from temporal_rollouts.activities import patients
 from temporal_rollouts.activities.drivers.driver import PodSet
@@ -25,7 +25,7 @@ MOST_NAMESPACES = 16
 _LINGER = 3.0  # The next batch of a slow update would list the pods again.
 _GATHER = 0.1
 
-_Family: TypeAlias = tuple[str, str, str]
+type _Family = tuple[str, str, str]
 
 
 class _Reach(NamedTuple):
@@ -37,7 +37,7 @@ class _Reach(NamedTuple):
 class _Watch:
     reach: _Reach
     cache: Cache[Patient]
-    waits: set["Wait"] = field(default_factory=set)
+    waits: set[Wait] = field(default_factory=set)
     tasks: list[asyncio.Task[None]] = field(default_factory=list)
     closing: asyncio.TimerHandle | None = None
 

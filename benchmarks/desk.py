@@ -18,7 +18,7 @@ from temporal_rollouts.errors import RolloutsError
 from temporal_rollouts.spec.resources import Json
 
 INTERFACES = "rollouts", "kubectl", "temporal", "client", "dashboard"
-Way = Callable[[], Awaitable[object]]
+type Way = Callable[[], Awaitable[object]]
 
 
 @dataclass(frozen=True)

@@ -60,5 +60,6 @@ def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     rule = tuple("-" * width for width in widths)
     return "\n".join(
-        f"| {' | '.join(map(str.ljust, row, widths))} |" for row in (header, rule, *rows)
+        f"| {' | '.join(map(str.ljust, row, widths, strict=True))} |"
+        for row in (header, rule, *rows)
     )

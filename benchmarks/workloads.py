@@ -63,7 +63,7 @@ class Workload:
             "spec": spec,
         }
 
-    def with_steps(self, *steps: Json) -> "Workload":
+    def with_steps(self, *steps: Json) -> Workload:
         if self.resource == ROLLOUT.resource:
             return replace(self, strategy={"canary": {"steps": list(steps)}})
         return replace(self, annotations={STEPS: orjson.dumps(steps).decode()})

@@ -158,7 +158,7 @@ class Show:
         return await shell.wait(), output.decode()
 
 
-Act = Callable[[Show], Awaitable[None]]
+type Act = Callable[[Show], Awaitable[None]]
 
 
 def perform(app: str, acts: Sequence[Act]) -> None:
@@ -167,7 +167,7 @@ def perform(app: str, acts: Sequence[Act]) -> None:
         asyncio.run(_perform(app, acts))
     except RolloutsError as error:
         sys.exit(f"error: {error}")
-    except (asyncio.CancelledError, KeyboardInterrupt):
+    except asyncio.CancelledError, KeyboardInterrupt:
         sys.exit("Interrupted. The sandbox is stopped.")
     console.print("\nEvery outcome was checked, and the sandbox is stopped.", style="bold green")
     console.print("For one of your own, run: .venv/bin/rollouts sandbox")

@@ -11,7 +11,7 @@ from temporal_rollouts.cli import render
 from temporal_rollouts.client import Details
 from temporal_rollouts.spec.resources import Json, dig
 
-State = Literal["ready", "starting", "failing", "leaving"]
+type State = Literal["ready", "starting", "failing", "leaving"]
 
 _MARKS: dict[State, Text] = {
     "ready": Text("●", "green"),

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from importlib.metadata import version
+from itertools import batched
 
 import prometheus_client as prometheus
 
@@ -111,9 +112,9 @@ class Metrics:
         objects = list(self._catalog.objects()) if self._leading else []
         pieces: defaultdict[str, list[bytes]] = defaultdict(list)
         idle = series.Tally()
-        for at in range(0, len(objects), _OBJECTS_AT_ONCE):
+        for batch in batched(objects, _OBJECTS_AT_ONCE, strict=False):
             lines: defaultdict[str, list[str]] = defaultdict(list)
-            for obj in objects[at : at + _OBJECTS_AT_ONCE]:
+            for obj in batch:
                 with contained("cannot report on", obj.ref):
                     for family, line in series.of(obj, self._tallies.get(obj.ref, idle)):
                         lines[family].append(line)
@@ -136,7 +137,7 @@ class Metrics:
                     return await link.client.service_client.check_health(
                         timeout=timedelta(seconds=_PROBE_SECONDS)
                     )
-        except (Unreachable, TimeoutError):
+        except Unreachable, TimeoutError:
             return False
 
 

@@ -3,14 +3,12 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
-from typing import Generic, TypeVar
 
 import structlog
 
 from temporal_rollouts.errors import RolloutsError
 
-Key = TypeVar("Key", bound=Hashable)
-Room = Callable[[], Awaitable[None]]
+type Room = Callable[[], Awaitable[None]]
 """Awaited before each key that is not urgent."""
 
 _FIRST_BACKOFF = 0.1
@@ -21,7 +19,7 @@ _MOST_SLOW = 256
 log = structlog.get_logger()
 
 
-class WorkQueue(Generic[Key]):
+class WorkQueue[Key: Hashable]:
     def __init__(
         self,
         name: str,

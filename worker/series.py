@@ -9,14 +9,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import TypeAlias
 
 import orjson
 
 from temporal_rollouts.kube.owner import Owner, Stored
 from temporal_rollouts.spec.resources import Json, dig
 
-Lines: TypeAlias = Iterator[tuple[str, str]]
+type Lines = Iterator[tuple[str, str]]
 """Each comes with the name of its family."""
 
 _BUCKETS = (0.01, 0.15, 0.25, 0.5, 1)

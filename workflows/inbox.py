@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 from temporalio import workflow
@@ -24,8 +24,6 @@ from temporal_rollouts.workflows.calls import call
 
 KEPT_REFUSALS = 10
 CANCELLED = Binding(reason="the workflow was cancelled")
-
-Argument = TypeVar("Argument", bound=Message)
 
 
 class Inbox:
@@ -128,7 +126,9 @@ def _lifts_any_abort(command: Command) -> bool:
     return command.verb in ("retry", "promote-full") and command.aborted_at is None
 
 
-def argument(payloads: Sequence[RawValue], shape: type[Argument], example: str) -> Argument:
+def argument[Argument: Message](
+    payloads: Sequence[RawValue], shape: type[Argument], example: str
+) -> Argument:
     try:
         args = (workflow.payload_converter().from_payload(raw.payload) for raw in payloads)
         (given,) = [arg for arg in args if arg is not None] or [{}]

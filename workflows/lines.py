@@ -16,7 +16,7 @@ from temporal_rollouts.workflows.calls import PATIENTLY
 _SILENCE = timedelta(seconds=5)
 _REST_SECONDS = 1
 
-_Question = tuple[tuple[Order, Sight], ...]
+type _Question = tuple[tuple[Order, Sight], ...]
 """Each order, with the sight that would be no news. A probe has none."""
 
 

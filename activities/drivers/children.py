@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Collection, Hashable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import NamedTuple, Protocol, Self
 
 from temporal_rollouts.engine.facts import Blocker
 from temporal_rollouts.kube.api import MERGE_PATCH, Api, ApiError, Conflict
@@ -41,10 +41,7 @@ class Child(Protocol):
     def handle(self) -> Handle: ...
 
 
-C = TypeVar("C", bound=Child)
-
-
-class Children(Generic[C]):
+class Children[C: Child]:
     def __init__(
         self,
         api: Api,

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import starmap
+from itertools import batched, starmap
 
 from temporal_rollouts.activities.drivers.children import Handle
 from temporal_rollouts.activities.drivers.replicaset import ReplicaSet
@@ -98,8 +98,8 @@ class Pods:
             for obj, _ in await self._of(owner, [child])
             if (changes := ephemeral.missing(obj["metadata"], owed))
         ]
-        for start in range(0, len(due), _AT_ONCE):
-            patches = starmap(self._patch, due[start : start + _AT_ONCE])
+        for some in batched(due, _AT_ONCE, strict=False):
+            patches = starmap(self._patch, some)
             # All are awaited, so that no write outlives its pass.
             for failure in filter(None, await asyncio.gather(*patches, return_exceptions=True)):
                 raise failure

@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import orjson
 
@@ -45,10 +45,7 @@ class Member(Unit):
     term: str | None
 
 
-M = TypeVar("M", bound=Member)
-
-
-class UnitDriver(Driver, Generic[M]):
+class UnitDriver[M: Member](Driver):
     """A kind says how a unit is read and rendered, which goes first, and how it drains."""
 
     kind: ClassVar[Kind]
@@ -130,7 +127,7 @@ class UnitDriver(Driver, Generic[M]):
         draft = Kept(hash="draft", handle=handle, parent="", data=orjson.dumps(intent.template))
         try:
             unit = self.render(owner, draft, f"{owner.ref.name}-draft")
-        except (AttributeError, KeyError, TypeError):
+        except AttributeError, KeyError, TypeError:
             # Too misshapen to show to the API server, which otherwise is the better judge.
             for path, template in self.kind.pod_templates(intent.template):
                 for problem in pod.problems(template, path):

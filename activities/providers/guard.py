@@ -73,7 +73,7 @@ def _addresses(host: str) -> list[IPv4Address | IPv6Address]:
     """The address that `host` spells, with any IPv4 address that it leads to."""
     try:
         address = ip_address(host if ":" in host else socket.inet_aton(host))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return []
     if isinstance(address, IPv4Address):
         return [address]

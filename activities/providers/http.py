@@ -24,7 +24,7 @@ MARK = "X-Rollouts-Measurement"
 _REDIRECTS = (301, 302, 303, 307, 308)
 _HARMLESS_HEADERS = ("accept", "user-agent")
 
-Guard = Callable[[str], bool]
+type Guard = Callable[[str], bool]
 
 
 @asynccontextmanager
@@ -61,7 +61,7 @@ class _Request:
     headers: Mapping[str, str]
     body: bytes | None
 
-    def redirected(self, status: int, location: str) -> "_Request":
+    def redirected(self, status: int, location: str) -> _Request:
         url = _checked(self.url.join(URL(location)))
         moved = (
             replace(self, url=url) if status >= 307 else _Request("GET", url, self.headers, None)

@@ -109,7 +109,7 @@ class JobProvider(Provider[Job]):
                     ends.append(end)
                     return
 
-    async def _seen(self, resource: Resource, **query: str) -> AsyncGenerator[Json | None, None]:
+    async def _seen(self, resource: Resource, **query: str) -> AsyncGenerator[Json | None]:
         """The objects as they are and as they change. None if there are none, or one has gone."""
         api, path = self.occasion.api, resource.path(self._namespace)
         listed = await api.get(path, **query)

@@ -2,15 +2,13 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from temporal_rollouts.errors import RolloutsError
 from temporal_rollouts.kube.api import Api
 from temporal_rollouts.spec.analysis.measurement import Measurement, RunPhase
 from temporal_rollouts.spec.model import Model
 from temporal_rollouts.spec.resources import Json
-
-Settings = TypeVar("Settings", bound=Model)
 
 
 class NoReading(RolloutsError):
@@ -81,7 +79,7 @@ class Occasion:
     """The metric's, in seconds."""
 
 
-class Provider(Generic[Settings]):
+class Provider[Settings: Model]:
     """Activities retry, so a measurement is safe to repeat."""
 
     def __init__(self, settings: Settings, occasion: Occasion) -> None:

@@ -21,7 +21,7 @@ def json_of(reply: Reply) -> Any:
     """Of a 2xx reply."""
     try:
         return json.loads(body_of(reply))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise NoReading(f"the reply is not JSON{_excerpt(reply)}") from None
 
 
@@ -30,7 +30,7 @@ def expecting(what: str) -> Iterator[None]:
     """Around code that picks a reply apart, which may then take its shape for granted."""
     try:
         yield
-    except (LookupError, TypeError, ValueError, AttributeError):
+    except LookupError, TypeError, ValueError, AttributeError:
         raise NoReading(f"the reply is not {what}") from None
 
 

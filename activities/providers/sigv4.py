@@ -4,15 +4,13 @@ import asyncio
 import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 from yarl import URL
 
 from temporal_rollouts.activities.providers.common import TIMEOUT
 from temporal_rollouts.activities.providers.provider import NoReading
 from temporal_rollouts.spec.analysis.sources import Sigv4
-
-T = TypeVar("T")
 
 _AMAZONS = re.compile(
     r"(vpce-[-a-z0-9]+\.)?aps-workspaces(-fips)?\.(?P<region>[a-z]{2,4}(-[a-z]+)+-[0-9]+)"
@@ -55,7 +53,7 @@ async def signed(
     return await with_botocore(sign)
 
 
-async def with_botocore(work: Callable[[], T]) -> T:
+async def with_botocore[T](work: Callable[[], T]) -> T:
     """It blocks, even to import."""
     try:
         async with asyncio.timeout(TIMEOUT):

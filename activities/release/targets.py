@@ -36,7 +36,7 @@ class Found:
     status: Status
 
     @classmethod
-    def of(cls, owner: Owner) -> "Found":
+    def of(cls, owner: Owner) -> Found:
         intent, state = owner.read()[0], record.read(owner.status)
         status = summary.status(owner.ref, owner.uid, intent, owner.status, state)
         return cls(owner, Claim.on(owner.annotations), intent.digest, status)

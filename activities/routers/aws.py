@@ -7,7 +7,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from itertools import batched
+from typing import Any, NamedTuple
 
 from temporal_rollouts.activities.routers.common import INGRESSES, conditions
 from temporal_rollouts.engine.events import Event
@@ -17,8 +18,6 @@ from temporal_rollouts.kube.owner import Owner
 from temporal_rollouts.spec.resources import PODS, SERVICES, Json, Resource, dig
 from temporal_rollouts.spec.routers import Alb
 from temporal_rollouts.spec.traffic import Traffic
-
-Answer = TypeVar("Answer")
 
 SWITCH = "ROLLOUTS_AWS_VERIFY_TARGET_GROUP"
 INTERVAL = "ROLLOUTS_AWS_VERIFY_SECONDS"
@@ -113,7 +112,9 @@ class Verifier:
         if any(event.warning for event in found):
             case.not_before = time.monotonic() + self._interval
 
-    async def _ask(self, case: _Case, question: Callable[..., Answer], *args: str) -> Answer:
+    async def _ask[Answer](
+        self, case: _Case, question: Callable[..., Answer], *args: str
+    ) -> Answer:
         case.not_before = time.monotonic() + self._interval
         return await asyncio.get_running_loop().run_in_executor(_THREADS, question, *args)
 
@@ -253,10 +254,8 @@ def _groups_by_tag(balancer: str) -> dict[str, Json]:
     arns = list(names)
     return {
         tag["Value"]: _names(names[each["ResourceArn"]], each["ResourceArn"], 1)
-        for at in range(0, len(arns), _TAGS_AT_ONCE)
-        for each in _client().describe_tags(ResourceArns=arns[at : at + _TAGS_AT_ONCE])[
-            "TagDescriptions"
-        ]
+        for some in batched(arns, _TAGS_AT_ONCE, strict=False)
+        for each in _client().describe_tags(ResourceArns=some)["TagDescriptions"]
         for tag in each["Tags"]
         if tag["Key"] == _RESOURCE_TAG
     }

@@ -2,13 +2,11 @@
 
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from temporal_rollouts.activities.routers.router import Edit, Router, Split
 from temporal_rollouts.errors import Misconfigured
 from temporal_rollouts.spec.resources import GROUP, Json, Resource, dig
-
-Item = TypeVar("Item")
 
 INGRESSES = Resource("networking.k8s.io/v1", "Ingress", "ingresses")
 INGRESS_CLASS = "kubernetes.io/ingress.class"
@@ -21,7 +19,7 @@ def versions(group: str, kind: str, *names: str) -> list[Resource]:
     return [Resource(f"{group}/{name}", kind, f"{kind.lower()}s") for name in names]
 
 
-async def each(
+async def each[Item](
     edit: Callable[[Item], Awaitable[Edit]], items: Iterable[Item]
 ) -> AsyncIterator[Edit]:
     """One unfit object is reported last, so that an abort still reaches the others."""

@@ -2,14 +2,12 @@
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from temporal_rollouts.kube.owner import Owner
 from temporal_rollouts.spec.resources import Json, Resource, dig
 from temporal_rollouts.spec.routers import RouterSettings
 from temporal_rollouts.spec.steps import HeaderRoute, MirrorRoute
-
-Settings = TypeVar("Settings", bound=RouterSettings)
 
 MANAGED_BY = "argo-rollouts.argoproj.io/managed-by-rollouts"
 
@@ -63,7 +61,7 @@ class Reader(Protocol):
         """The first of these that the cluster has. Raises Misconfigured if it has none."""
 
 
-class Router(Generic[Settings]):
+class Router[Settings: RouterSettings]:
     def __init__(self, settings: Settings, split: Split, read: Reader) -> None:
         self.settings, self.split, self.read = settings, split, read
 

@@ -8,7 +8,7 @@ from benchmarks import report
 from benchmarks.contenders import OURS
 from benchmarks.contests.samples import TEMPORAL, Measure, Sample
 
-Row = dict[str, list[Sample]]
+type Row = dict[str, list[Sample]]
 
 _PEERS = "Argo", "Argo, tuned"
 _COLUMNS = OURS.name, TEMPORAL, *_PEERS

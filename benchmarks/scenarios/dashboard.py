@@ -5,6 +5,7 @@ import shutil
 import time
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from itertools import batched
 from statistics import median
 
 from benchmarks.contenders import OURS
@@ -59,9 +60,8 @@ async def measure(sizes: Sizes) -> list[Figure]:
             await fleet.set_new_image()
             await fleet.all_show(lambda obj: obj["status"]["phase"] == "Paused")
         names, path = [f"shop-{n}" for n in range(1, sizes.rows)], CANARY.resource.path("default")
-        for at in range(0, len(names), _AT_ONCE):
-            some = (CANARY.manifest(name, 0) for name in names[at : at + _AT_ONCE])
-            await asyncio.gather(*(stage.api.create(path, each) for each in some))
+        for some in batched(names, _AT_ONCE, strict=False):
+            await asyncio.gather(*(stage.api.create(path, CANARY.manifest(n, 0)) for n in some))
         browser = await playwright.chromium.launch(executable_path=chromium, args=_QUIET)
         page = await browser.new_page(viewport={"width": 1440, "height": 900})
         await stage.settle()

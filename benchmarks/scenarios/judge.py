@@ -22,7 +22,7 @@ REGRESSION = 1.2
 LIMIT = 1.1
 """The fixed thresholds sit halfway to the regression, and know the usual latency exactly."""
 
-Noise = Callable[[Generator, int], Series]
+type Noise = Callable[[Generator, int], Series]
 """The logarithm of latency over its usual value: a row for each series, a column for each time."""
 
 

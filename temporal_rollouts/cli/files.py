@@ -1,7 +1,5 @@
 """Commands that read manifests: `lint` and `apply`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Commands that only read."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import click

@@ -1,7 +1,5 @@
 """The options that commands share, and how a command gets its client."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any

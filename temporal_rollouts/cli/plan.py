@@ -1,7 +1,5 @@
 """`plan`: what applying manifests would lead to."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 

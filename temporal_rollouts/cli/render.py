@@ -200,4 +200,4 @@ def table(rows: Sequence[Sequence[object]]) -> str:
     """Plain columns, as kubectl's are: they suit grep, and stay quick for thousands of rows."""
     cells = [[plain(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return "\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells)

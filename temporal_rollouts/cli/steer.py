@@ -1,7 +1,5 @@
 """Commands that change a rollout's course."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 

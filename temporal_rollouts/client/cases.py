@@ -106,7 +106,7 @@ class Case:
             return [*remedies.for_growth(self._units_before, self.intent)]
         return [*remedies.for_update(self.obj, self.intent)]
 
-    def under(self, remedy: Remedy) -> "Case":
+    def under(self, remedy: Remedy) -> Case:
         return replace(self, obj=remedy.applied_to(self.obj))
 
     def view(self, peak_extra: dict[str, int]) -> ObjectForecast:

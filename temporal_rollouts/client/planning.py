@@ -25,7 +25,7 @@ from temporal_rollouts.spec.analysis.runs import TemplateSpec, unfold
 from temporal_rollouts.spec.resources import Json, name_of
 from temporal_rollouts.spec.workloads import Workload, WorkloadRef
 
-_Key = tuple[str, str, str]
+type _Key = tuple[str, str, str]
 _LENDERS = ("Deployment", "ReplicaSet", "PodTemplate")
 
 

@@ -102,7 +102,7 @@ class Releases:
                 runs.setdefault(run.id, run)
         return await asyncio.gather(*map(self._listed, runs.values()))
 
-    async def watch(self, name: str) -> AsyncGenerator[ReleaseStatus, None]:
+    async def watch(self, name: str) -> AsyncGenerator[ReleaseStatus]:
         """Yields each change until the end. Outlasts restarts, unless nothing answers at first."""
         yield (last := await self.get(name))
         answered = time.monotonic()
@@ -282,7 +282,7 @@ class Releases:
             try:
                 async with asyncio.timeout(self._timeout):
                     yield
-            except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
+            except TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError:
                 raise Unreachable(f"Temporal at {link.address} did not answer") from None
             except RPCError as error:
                 # A wrong Temporal namespace must not pass for a release that is gone.
@@ -306,5 +306,5 @@ def _no_worker(queue: str) -> str:
 def _user() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
+    except KeyError, OSError:  # A container's user may have no name.
         return "unknown"

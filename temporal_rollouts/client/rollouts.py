@@ -104,7 +104,7 @@ class Rollouts:
         )
         return str(created["metadata"]["name"])
 
-    async def plan(self, *manifests: Json) -> "Forecast":
+    async def plan(self, *manifests: Json) -> Forecast:
         """What applying them together would lead to, and whether that fits. It writes nothing."""
         from temporal_rollouts.client import planning
 
@@ -163,7 +163,7 @@ class Rollouts:
     async def get(self, name: str | Ref, *, with_units: bool = False) -> Details:
         return await self._details(await self._in_full(name), with_units)
 
-    async def follow(self, name: str | Ref) -> AsyncGenerator[Details, None]:
+    async def follow(self, name: str | Ref) -> AsyncGenerator[Details]:
         """Yields the details, with units, as they change. The more they cost, the less often."""
         last, answered = None, time.monotonic()
         while True:
@@ -220,7 +220,7 @@ class Rollouts:
             found += (Summary.listed(resolved.get(each.uid, each)) for each in page)
         return found
 
-    async def watch(self, name: str | Ref) -> AsyncGenerator[Summary, None]:
+    async def watch(self, name: str | Ref) -> AsyncGenerator[Summary]:
         """Yields each change. Outlasts restarts, but raises if no worker can act at first."""
         owner = await self._in_full(name)
         yield (last := Summary.of(owner))

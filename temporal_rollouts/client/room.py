@@ -98,7 +98,7 @@ class Room:
         ]
         seated = [self._seated(case) for case in cases]
         for moments in dict.fromkeys([*rounds, (-1,) * len(cases)]):
-            moves = [*map(_moves, cases, seated, moments)]
+            moves = [*map(_moves, cases, seated, moments, strict=True)]
             if coming := [group for groups, _ in moves for group in groups]:
                 going = (name for _, names in moves for name in names)
                 found = fit.place(self.cluster, coming, without=going)

@@ -28,7 +28,7 @@ async def latest(api: Api, owner: Owner) -> tuple[TrialView, ...]:
         try:
             listed = await api.items(path, labelSelector=f"{HASH_LABEL}={state.current}")
             found += (obj for obj in listed if _belongs(obj, owner, state))
-        except (Forbidden, NotFound):
+        except Forbidden, NotFound:
             views += _from_status(kind, state)
     found.sort(key=lambda obj: _note(obj, "began") or obj["metadata"]["creationTimestamp"])
     by_role = {_role(obj["metadata"]["labels"]): obj for obj in found}  # A rerun replaces its run.

@@ -1,7 +1,7 @@
 """What the client returns."""
 
 from dataclasses import replace
-from typing import Literal, Self, TypeAlias
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -14,7 +14,7 @@ from temporal_rollouts.spec.messages import Binding, Branch, Cause, Message, Pha
 from temporal_rollouts.spec.resources import Json, dig
 from temporal_rollouts.spec.times import timestamp
 
-Role: TypeAlias = Literal["stable", "canary", "active", "preview", ""]
+type Role = Literal["stable", "canary", "active", "preview", ""]
 
 _UNSEEN = "waiting for a worker to see the latest change"
 
@@ -188,7 +188,7 @@ class TrialView(Message):
     phase: str
     message: str = ""
     metrics: tuple[MetricView, ...] = ()
-    runs: tuple["TrialView", ...] = ()
+    runs: tuple[TrialView, ...] = ()
     """An experiment's analyses."""
 
 

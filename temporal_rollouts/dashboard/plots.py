@@ -97,7 +97,7 @@ def _shape(node: Node) -> tuple[object, ...]:
 def _result(text: str) -> object:
     try:
         return json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text
 
 
@@ -107,5 +107,5 @@ def _numbers(subject: Node, result: object) -> list[float]:
             value = run(subject, {"result": result})
         items = value[:_MOST_SERIES] if isinstance(value, list) else [value]
         return [each for each in items if type(each) in (int, float) and math.isfinite(each)]
-    except (ExprError, OverflowError):
+    except ExprError, OverflowError:
         return []

@@ -24,7 +24,7 @@ def read(annotations: Mapping[str, str]) -> list[Entry]:
     """Anyone may have edited it, and that must not hold up a rollout."""
     try:
         entries = [Entry(**each) for each in orjson.loads(annotations.get(ANNOTATION, "[]"))]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return []
     types = [*Entry.__annotations__.values()]
     return [entry for entry in entries if [*map(type, entry)] == types]

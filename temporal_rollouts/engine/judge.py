@@ -6,7 +6,7 @@ Importing this module imports scipy, which takes most of a second.
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from scipy import stats
 from temporal_rollouts.spec.analysis.judge import Rules
 from temporal_rollouts.spec.analysis.measurement import Verdict
 
-Series: TypeAlias = NDArray[np.float64]
+type Series = NDArray[np.float64]
 
 _EXACT_PAIRS = 400
 """Beyond this many pairs the exact test is slow, and the normal curve is close to it."""

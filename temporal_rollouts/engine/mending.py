@@ -1,13 +1,13 @@
 """Drops what cannot be read from a status that someone has mangled. The next pass fills it in."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from temporal_rollouts.engine import duration
 from temporal_rollouts.spec.resources import Json
 from temporal_rollouts.spec.times import epoch, timestamp
 
-Check: TypeAlias = Callable[[Any], object]
+type Check = Callable[[Any], object]
 """False, or one of `_MISREADINGS`, for a value that is unfit."""
 
 _MISREADINGS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)

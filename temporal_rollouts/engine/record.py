@@ -47,7 +47,7 @@ def _readable(message: str) -> bool:
         entries = orjson.loads(message)
         routing_status.from_ledger(entries)
         trial_status.from_ledger(entries)
-    except (AttributeError, LookupError, TypeError, ValueError):
+    except AttributeError, LookupError, TypeError, ValueError:
         return False
     return True
 

@@ -3,14 +3,12 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import count, zip_longest
-from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
+from typing import Any, Literal, NamedTuple, Self
 
 from temporal_rollouts.engine.facts import Revision
 from temporal_rollouts.spec.intent import Intent, Method
 
 _MOST_CREATES = 1000  # For each revision in one answer, which is more than a pass carries out.
-
-R = TypeVar("R", bound=Revision)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -34,11 +32,8 @@ class Unit:
         return not (self.terminating or self.spent or self.marked == "removal")
 
 
-U = TypeVar("U", bound=Unit)
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Group(Revision, Generic[U]):
+class Group[U: Unit](Revision):
     """A revision, with its units as they were when it was counted."""
 
     members: tuple[U, ...]
@@ -56,7 +51,7 @@ class Move(NamedTuple):
     hash: str
 
 
-def tally(
+def tally[R: Revision](
     revision: R,
     units: Collection[Unit],
     intent: Intent,
@@ -90,7 +85,7 @@ def tally(
     )
 
 
-def moves(
+def moves[U: Unit](
     owner: str,
     units: Mapping[str, Sequence[U]],
     sizes: Mapping[str, int],
@@ -143,7 +138,7 @@ def _housekeeping(units: Sequence[Unit], going: Collection[str]) -> Iterator[Mov
             yield Move("release", unit.name, unit.hash)
 
 
-def _first(order: Callable[[U], Any], maturing: Collection[str]) -> Callable[[U], Any]:
+def _first[U: Unit](order: Callable[[U], Any], maturing: Collection[str]) -> Callable[[U], Any]:
     """The budget counts on those that are not available going first."""
     return lambda unit: (
         not unit.marked,

@@ -24,8 +24,8 @@ from temporal_rollouts.expr.values import (
 )
 
 # Called with an element's position; `reduce` also gives what it has gathered so far.
-Predicate = Callable[..., Any]
-Array = list[Any]
+type Predicate = Callable[..., Any]
+type Array = list[Any]
 
 
 def _hits(items: Array, test: Predicate, *, backwards: bool = False) -> Iterator[int]:

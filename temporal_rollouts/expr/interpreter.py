@@ -11,7 +11,7 @@ from temporal_rollouts.expr.limits import spend, spend_on
 from temporal_rollouts.expr.syntax import Node
 from temporal_rollouts.expr.values import Function, expect, family, show
 
-Scope = Mapping[str, Any]
+type Scope = Mapping[str, Any]
 
 # What has one type, whatever the result holds.
 TYPED_NODES = ("literal", "array", "map", "unary", "binary")

@@ -26,7 +26,7 @@ def remainder(a: int, b: int) -> int:
 def power(a: float, b: float) -> float:
     try:
         return math.pow(a, b)
-    except (OverflowError, ValueError):
+    except OverflowError, ValueError:
         if a < 0 and b % 1:
             return math.nan
         return math.copysign(math.inf, a) if b % 2 == 1 else math.inf

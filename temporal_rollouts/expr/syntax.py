@@ -88,7 +88,7 @@ TOO_DEEP = f"the expression is nested over {MAX_DEPTH} deep; name its parts with
 class Node:
     __slots__ = ("children", "depth", "kind", "size", "value")
 
-    def __init__(self, kind: str, value: Any = None, *children: "Node") -> None:
+    def __init__(self, kind: str, value: Any = None, *children: Node) -> None:
         self.kind, self.value, self.children = kind, value, children
         self.depth: int = 1 + max((child.depth for child in children), default=0)
         if self.depth > MAX_DEPTH:
@@ -98,7 +98,7 @@ class Node:
         if self.size > MAX_NODES:
             raise ExprError(f"the expression has over {MAX_NODES:,} parts; shorten it")
 
-    def walk(self) -> Iterator["Node"]:
+    def walk(self) -> Iterator[Node]:
         yield self
         for child in self.children:
             yield from child.walk()
@@ -126,7 +126,7 @@ def parse(source: str) -> Node:
 
 
 @cache
-def _parser() -> "Lark":
+def _parser() -> Lark:
     from lark import Lark
 
     return Lark(GRAMMAR, parser="lalr", transformer=_Builder())

@@ -97,7 +97,7 @@ def zone(name: str) -> tzinfo:
     spend(100)
     try:
         return UTC if name in ("", "UTC", "Local") else ZoneInfo(name)
-    except (KeyError, OSError, ValueError):
+    except KeyError, OSError, ValueError:
         raise ValueError(f"unknown time zone {quoted(name)}") from None
 
 

@@ -74,7 +74,7 @@ def equal(a: Any, b: Any) -> bool:
     if family(a) != family(b):
         return False
     if isinstance(a, list):
-        return len(a) == len(b) and all(map(equal, a, b))
+        return len(a) == len(b) and all(map(equal, a, b, strict=True))
     if isinstance(a, dict):
         return len(a) == len(b) and all(key in b and equal(a[key], b[key]) for key in a)
     spend_on(a)

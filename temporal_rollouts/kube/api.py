@@ -158,9 +158,7 @@ class Api:
         except Expired:  # The first page's snapshot has been compacted away.
             return list((await self.get(path, **query))["items"])
 
-    async def watch(
-        self, path: str, since: str, **query: str
-    ) -> AsyncGenerator[tuple[str, Json], None]:
+    async def watch(self, path: str, since: str, **query: str) -> AsyncGenerator[tuple[str, Json]]:
         """Yields (type, object). Watches are short, so that a silently dead one is noticed."""
         query |= {
             "watch": "true",

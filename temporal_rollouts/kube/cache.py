@@ -4,7 +4,6 @@ import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Hashable
 from contextlib import aclosing, asynccontextmanager, suppress
-from typing import Generic, TypeAlias, TypeVar
 
 import structlog
 
@@ -14,8 +13,7 @@ from temporal_rollouts.kube.containment import contained
 from temporal_rollouts.kube.crds import discover
 from temporal_rollouts.spec.resources import Json, Resource, is_name
 
-Record = TypeVar("Record")
-Key: TypeAlias = tuple[str, str]
+type Key = tuple[str, str]
 
 _ECHO_SECONDS = 3
 _RETRY_SECONDS = 1
@@ -24,7 +22,7 @@ _FORBIDDEN_SECONDS = 10
 log = structlog.get_logger()
 
 
-class Cache(Generic[Record]):
+class Cache[Record]:
     """Keeps `trim(object)` by (namespace, name), and by `index(record)`.
 
     `trim` returns None for objects of no interest. `on_change(before, after)` hears of what the

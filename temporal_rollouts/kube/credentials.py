@@ -29,7 +29,7 @@ class Credentials:
 async def load(kubeconfig: str | None, context: str | None) -> Credentials:
     files = kubeconfig or os.environ.get("KUBECONFIG") or str(Path.home() / ".kube/config")
     settings = Configuration()
-    settings.disable_strict_ssl_verification = True  # Python 3.13 refuses CAs that kubectl takes.
+    settings.disable_strict_ssl_verification = True  # Python refuses some CAs that kubectl takes.
     try:
         if _exists(files):
             loader = await config.load_kube_config(files, context, settings, persist_config=False)

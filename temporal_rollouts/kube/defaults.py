@@ -41,7 +41,9 @@ def stored_as(written: Any, stored: Any, path: tuple[str, ...] = ()) -> bool:
         )
     if isinstance(written, list) and isinstance(stored, list):
         same_length = len(written) == len(stored)
-        return same_length and all(stored_as(*pair, path) for pair in zip(written, stored))  # noqa: B905
+        return same_length and all(
+            stored_as(*pair, path) for pair in zip(written, stored, strict=True)
+        )
     if written != stored and any(key in _QUANTITIES for key in path[-2:]):
         try:
             return bool(parse_quantity(written) == parse_quantity(stored))

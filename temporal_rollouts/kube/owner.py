@@ -112,7 +112,7 @@ class Owner(Stored):
             for name in names
             if f"f:{name}" in (dig(entry, "fieldsV1", f"f:{part}") or ())
         }
-        owner = super(Owner, cls).of(kind, obj, *more)  # Slots break the short form.
+        owner = super().of(kind, obj, *more)
         return replace(owner, managers=managers) if managers else owner
 
     @property

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Self, TypeVar
+from typing import Self
 
 import orjson
 
@@ -20,8 +20,6 @@ HELD = f"{GROUP}/held-for-traffic"
 """On an Experiment: its rollout may be sending it traffic, so its pods and Services must stay."""
 PORTS_OF = f"{GROUP}/ports-of"
 """On an Experiment: the Service whose ports a router will ask of the experiment's Services."""
-
-Spec = TypeVar("Spec", bound=Model)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +49,7 @@ class Trial(Stored):
     def blind(self) -> bool:
         return bool(self.status.get("blind")) or is_blind(self.status)
 
-    def read(self, model: type[Spec]) -> tuple[Spec | None, list[Problem]]:
+    def read[Spec: Model](self, model: type[Spec]) -> tuple[Spec | None, list[Problem]]:
         """Of a finished run, only the `ttlStrategy` is kept."""
         return _read(model, self.spec)  # type: ignore[return-value]
 

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import TypeVar
 
 from temporal_rollouts.errors import Refused
 from temporal_rollouts.kube.api import APPLY_PATCH, Api, Conflict
@@ -14,12 +13,10 @@ from temporal_rollouts.spec.edits import MANAGER
 from temporal_rollouts.spec.resources import Json, Resource
 from temporal_rollouts.spec.workloads import Workload
 
-Result = TypeVar("Result")
-
 _ATTEMPTS = 12
 
 
-async def until_no_conflict(attempt: Callable[[], Awaitable[Result]]) -> Result:
+async def until_no_conflict[Result](attempt: Callable[[], Awaitable[Result]]) -> Result:
     """`attempt` must read afresh each time."""
     for failures in range(_ATTEMPTS - 1):
         try:

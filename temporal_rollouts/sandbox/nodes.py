@@ -105,7 +105,7 @@ class Pods:
                 version = {"resourceVersion": metadata["resourceVersion"]}
                 patch = {"metadata": version, "status": decision.status}
                 self.cache.put(await self._api.patch(f"{path}/status", patch))
-        except (Conflict, NotFound):
+        except Conflict, NotFound:
             pass  # The watch is about to bring what happened.
         except RolloutsError as error:
             log.warning("pod not updated", pod="/".join(key), error=str(error))

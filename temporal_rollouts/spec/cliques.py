@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 from itertools import product
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -39,8 +39,8 @@ _MOST_PARTS = 100
 _LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _NAME_BUDGET = 45  # With their indexes, the names make a host name of at most 63 characters.
 
-Positive: TypeAlias = Annotated[Count, Field(gt=0)]
-Name: TypeAlias = Annotated[str, Field(pattern=f"^{_LABEL}$")]
+Positive = Annotated[Count, Field(gt=0)]
+Name = Annotated[str, Field(pattern=f"^{_LABEL}$")]
 
 
 class Pack(Model):
@@ -60,7 +60,7 @@ class Autoscaling(Model):
     max_replicas: Positive
     metrics: list[Json] = []
 
-    def check_for(self, part: "Part", field: str) -> Iterator[Problem]:
+    def check_for(self, part: Part, field: str) -> Iterator[Problem]:
         if (self.min_replicas or part.count) < part.minimum:
             yield Problem(f"{field}.minReplicas", "is below minAvailable", "raise it")
         if self.max_replicas < max(self.min_replicas or 0, part.count):

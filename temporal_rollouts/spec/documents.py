@@ -65,7 +65,7 @@ def setting(text: str) -> Any:
     """The one value in a piece of YAML. Its ValueError quotes nothing, as that may be secret."""
     try:
         [(_, value)] = list(read("", text.encode())) or [(1, None)]
-    except (SpecError, ValueError):
+    except SpecError, ValueError:
         raise ValueError("not one YAML document") from None
     return value
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar, Literal, NamedTuple, TypeAlias
+from typing import ClassVar, Literal, NamedTuple
 
 from temporal_rollouts.errors import Problem
 from temporal_rollouts.spec import hashing
@@ -17,9 +17,7 @@ from temporal_rollouts.spec.steps import Step
 from temporal_rollouts.spec.traffic import Traffic
 from temporal_rollouts.spec.values import Amount, Selector, resolve
 
-Method: TypeAlias = Literal[
-    "rolling", "recreate", "create-first", "delete-first", "in-place", "convert"
-]
+type Method = Literal["rolling", "recreate", "create-first", "delete-first", "in-place", "convert"]
 
 
 class Budget(NamedTuple):
@@ -30,7 +28,7 @@ class Budget(NamedTuple):
     method: Method = "rolling"
 
     @classmethod
-    def of(cls, method: Method) -> "Budget":
+    def of(cls, method: Method) -> Budget:
         """For the methods whose bounds follow from the batch."""
         return cls(0, "100%", method)
 

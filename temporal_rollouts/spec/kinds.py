@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
 
 from temporal_rollouts.errors import Problem, Refused
 from temporal_rollouts.spec import cliques, extensions, fleet, squad
@@ -85,14 +84,12 @@ KINDS = {kind.name: kind for kind in (ROLLOUT, SQUAD, FLEET, CLIQUE_SET)}
 EVERY_KIND: dict[str, Kind | Companion] = {**KINDS, **COMPANIONS}
 """Each that we have a CRD for."""
 
-AnyKind = TypeVar("AnyKind", bound=Kind | Companion)
-
 
 def named(name: str) -> Kind:
     return named_among(KINDS, name)
 
 
-def named_among(kinds: Mapping[str, AnyKind], name: str) -> AnyKind:
+def named_among[AnyKind: Kind | Companion](kinds: Mapping[str, AnyKind], name: str) -> AnyKind:
     """Takes any name that kubectl takes."""
     word, _, group = name.lower().partition(".")
     for kind in kinds.values():
@@ -106,7 +103,7 @@ def of(obj: Json) -> Kind | None:
     return of_among(KINDS, obj)
 
 
-def of_among(kinds: Mapping[str, AnyKind], obj: Json) -> AnyKind | None:
+def of_among[AnyKind: Kind | Companion](kinds: Mapping[str, AnyKind], obj: Json) -> AnyKind | None:
     """None for the objects of other controllers, even those with a kind of the same name."""
     kind = kinds.get(str(obj.get("kind")))
     group = str(obj.get("apiVersion")).partition("/")[0]

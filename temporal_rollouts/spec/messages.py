@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal, TypeAlias, get_args
+from typing import Annotated, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
@@ -13,10 +13,10 @@ from temporal_rollouts.spec.resources import Json
 
 NAME_PATTERN = r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?"
 
-Verb: TypeAlias = Literal["pause", "resume", "promote", "promote-full", "abort", "retry"]
-Phase: TypeAlias = Literal["Progressing", "Paused", "Healthy", "Degraded"]
+type Verb = Literal["pause", "resume", "promote", "promote-full", "abort", "retry"]
+type Phase = Literal["Progressing", "Paused", "Healthy", "Degraded"]
 
-VERBS: tuple[Verb, ...] = get_args(Verb)
+VERBS: tuple[Verb, ...] = get_args(Verb.__value__)
 SEARCH_ATTRIBUTES = ("RolloutKind", "RolloutNamespace", "RolloutPhase")
 
 _MAX_ID_BYTES = 200
@@ -141,7 +141,7 @@ class Status(Message):
         return self.paused or self.analysing
 
     @property
-    def essence(self) -> "Status":
+    def essence(self) -> Status:
         """Without the message, which changes as units come and go."""
         return self.model_copy(update={"message": ""})
 
@@ -172,7 +172,7 @@ class Branch(Message):
     name: str
     kind: str
     note: str
-    children: tuple["Branch", ...] = ()
+    children: tuple[Branch, ...] = ()
 
 
 class Nudge(Message):

@@ -140,7 +140,7 @@ def subscriptions(annotations: Mapping[str, str]) -> tuple[list[Subscription], l
                     )
                     break
                 found.append(each)
-        except (ValueError, yaml.YAMLError):
+        except ValueError, yaml.YAMLError:
             fix = "write subscribe.<trigger>.<service>, or subscriptions as a short YAML list"
             problems.append(Problem(key, "cannot be read", fix))
     return found, problems

@@ -1,13 +1,13 @@
 """What a release and its targets' workers tell each other. Fields may be added, not changed."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from temporal_rollouts.spec.messages import Command, Message, Ref, Scope
 from temporal_rollouts.spec.notices import Subscription
 from temporal_rollouts.spec.release import TargetPhase
 from temporal_rollouts.spec.resources import Json
 
-Want: TypeAlias = Literal["check", "claim", "run", "back", "free"]
+type Want = Literal["check", "claim", "run", "back", "free"]
 
 
 class Home(Message):

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, partial
 from types import NoneType, UnionType
-from typing import Annotated, Any, TypeAlias, Union, get_args, get_origin
+from typing import Annotated, Any, Union, get_args, get_origin
 
 from temporal_rollouts.errors import Problem
 from temporal_rollouts.spec import typos
 from temporal_rollouts.spec.resources import Json
 
 # Takes a value that is not null, and its path.
-_Check: TypeAlias = Callable[[Any, str], Iterator[Problem]]
+type _Check = Callable[[Any, str], Iterator[Problem]]
 
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _CONTAINER_NAME = re.compile(rf"(?=.{{1,63}}\Z){_DNS_LABEL}")

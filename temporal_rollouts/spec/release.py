@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, ValidationError, model_validator
 
@@ -177,13 +177,13 @@ def parse(given: object, subject: str = "release") -> Release:
 
 # What follows crosses Temporal, or is stored in a cluster: fields may be added, not changed.
 
-ReleasePhase: TypeAlias = Literal[
+type ReleasePhase = Literal[
     "Checking", "Progressing", "Paused", "RollingBack", "Healthy", "Refused", "Failed", "Aborted"
 ]
-WavePhase: TypeAlias = Literal[
+type WavePhase = Literal[
     "Pending", "AwaitingApproval", "Progressing", "Baking", "Healthy", "Failed", "RolledBack"
 ]
-TargetPhase: TypeAlias = Literal[
+type TargetPhase = Literal[
     "Pending",  # It has not been changed.
     "Progressing",
     "Paused",  # At a pause of its own.
@@ -288,7 +288,7 @@ class Claim(Message):
     """The release has closed or is gone."""
 
     @staticmethod
-    def on(annotations: Mapping[str, str]) -> "Claim | None":
+    def on(annotations: Mapping[str, str]) -> Claim | None:
         return _claim(annotations[CLAIM]) if CLAIM in annotations else None
 
     def __str__(self) -> str:

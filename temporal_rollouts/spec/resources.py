@@ -1,12 +1,12 @@
 """Where each type of object lives in the Kubernetes API."""
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 from urllib.parse import quote
 
 from temporal_rollouts.errors import Misconfigured
 
-Json: TypeAlias = dict[str, Any]
+Json = dict[str, Any]  # As a `type`, it would be a definition of its own in schemas and docs.
 
 GROUP = "temporal-rollouts.dev"
 TROUBLE = f"{GROUP}/trouble"

@@ -2,9 +2,8 @@
 
 import math
 import re
-from typing import TypeAlias
 
-Scalar: TypeAlias = str | int | float | bool | None
+type Scalar = str | int | float | bool | None
 
 
 def _cased(value: Scalar, *words: str) -> dict[str, Scalar]:

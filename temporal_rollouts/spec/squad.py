@@ -1,7 +1,7 @@
 """Carrier's `Squad`."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -36,7 +36,7 @@ DIALECT = Dialect(
 
 _MOST_PORTS = 65535
 
-PortNumber: TypeAlias = Annotated[int, Field(ge=1, le=_MOST_PORTS)]
+PortNumber = Annotated[int, Field(ge=1, le=_MOST_PORTS)]
 
 
 class PortRange(Model):

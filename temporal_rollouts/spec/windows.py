@@ -59,7 +59,7 @@ def _dates(text: str) -> tuple[date, date]:
 def _zone(text: str) -> ZoneInfo:
     try:
         return ZoneInfo(text)  # It tries to import the name's folders, and fails in many ways.
-    except (KeyError, OSError, RecursionError, TypeError, ValueError):
+    except KeyError, OSError, RecursionError, TypeError, ValueError:
         fix = _likely(text, _zones()) or "write an IANA name such as Europe/Berlin"
         raise ValueError(f"{text!r} is not a time zone; {fix}") from None
 

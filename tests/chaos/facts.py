@@ -71,7 +71,7 @@ class Sent:
 
     verb: str
     bound: bool
-    saw: "View"
+    saw: View
     began: float
     ended: float = float("inf")
     outcome: str = "unknown"

@@ -6,14 +6,11 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from benchmarks.scenarios.fit.cases import ELSEWHERE, PRIORITY_CLASSES, RUNTIME_CLASS, Case
 from temporal_rollouts.engine.fit import Cluster, Group, Placement, explain, filters, place
 from temporal_rollouts.kube.api import Api, Conflict, Forbidden, Invalid
 from temporal_rollouts.spec.resources import Json, dig
-
-T = TypeVar("T")
 
 _PATIENCE = 300
 _LONGEST_BACKOFF = 10
@@ -104,7 +101,7 @@ async def _schedule(api: Api, pod: Json) -> Answer:
     """The scheduler's first word on a new pod."""
     try:
         created = (await _create(api, "pods", pod))["metadata"]
-    except (Forbidden, Invalid):
+    except Forbidden, Invalid:
         return Answer("no", refused=True)
     path, since = _path("pods", created["namespace"]), created["resourceVersion"]
     async with asyncio.timeout(_PATIENCE):
@@ -209,7 +206,7 @@ async def _until(holds: Callable[[], Awaitable[bool]], seconds: float) -> None:
             await asyncio.sleep(0.1)
 
 
-async def _each(cases: Sequence[Case], work: Callable[[Case], Awaitable[T]]) -> list[T]:
+async def _each[T](cases: Sequence[Case], work: Callable[[Case], Awaitable[T]]) -> list[T]:
     width = asyncio.Semaphore(16)
 
     async def one(case: Case) -> T:

@@ -9,7 +9,7 @@ from functools import lru_cache
 from temporal_rollouts.engine.fit.answers import Unmodelled
 from temporal_rollouts.spec.resources import Json
 
-Amounts = dict[str, int]
+type Amounts = dict[str, int]
 
 _NUMBER = r"[0-9]{1,99}(?:\.[0-9]{0,99})?|\.[0-9]{1,99}"
 _QUANTITY = re.compile(rf"\+?({_NUMBER})(?:[eE]([-+]?[0-9]{{1,2}})|([A-Za-z]*))")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-Verdict = Literal["fits", "no", "unknown"]
+type Verdict = Literal["fits", "no", "unknown"]
 
 
 class Unmodelled(Exception):

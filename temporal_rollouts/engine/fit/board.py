@@ -6,7 +6,7 @@ from temporal_rollouts.engine.fit.cluster import Cluster, Load, Node, Pod, Seat
 from temporal_rollouts.engine.fit.needs import Site
 from temporal_rollouts.engine.fit.selectors import Term
 
-Move = tuple[Pod, Node, int]  # 1 for an arrival, and -1 for a departure.
+type Move = tuple[Pod, Node, int]  # 1 for an arrival, and -1 for a departure.
 
 
 class Board:

@@ -28,7 +28,7 @@ class Port(NamedTuple):
     protocol: str
     address: str
 
-    def clashes(self, other: "Port") -> bool:
+    def clashes(self, other: Port) -> bool:
         addresses = {self.address, other.address}
         return self[:2] == other[:2] and (len(addresses) == 1 or _ANY_ADDRESS in addresses)
 
@@ -66,7 +66,7 @@ class Load:
     pods: list[Pod] = field(default_factory=list)
     used: Amounts = field(default_factory=dict)
 
-    def copy(self) -> "Load":
+    def copy(self) -> Load:
         return Load([*self.pods], {**self.used})
 
     def change(self, pod: Pod, by: int) -> None:
@@ -101,7 +101,7 @@ class Node:
         )
 
 
-Seat = tuple[Pod, Node]
+type Seat = tuple[Pod, Node]
 
 
 @dataclass

@@ -99,7 +99,8 @@ class Books:
 
 def recounted(quota: Json, pods: Iterable[Json]) -> Json:
     """With the status that the quota controller would give it, as far as pods go."""
-    account, used = Account(quota), Amounts()
+    account = Account(quota)
+    used: Amounts = {}
     for pod in pods:
         here = pod["metadata"]["namespace"] == quota["metadata"]["namespace"]
         if here and account.covers(_scopes(pod["spec"])):

@@ -7,7 +7,7 @@ from temporal_rollouts.engine.fit import filters
 from temporal_rollouts.engine.fit.cluster import Node, Pod
 
 _HOSTNAME = "kubernetes.io/hostname"
-_Entry = tuple[float, str]
+type _Entry = tuple[float, str]
 
 
 class Ranking:
@@ -30,7 +30,7 @@ class Ranking:
         heaps = (
             heap
             for values, heap in self._heaps.items()
-            if heap and all(map(filters.Skew.allows, self._wide, values))
+            if heap and all(map(filters.Skew.allows, self._wide, values, strict=True))
         )
         heads = [head for heap in heaps if (head := self._head(heap, skewed))]
         self._restore(skewed)

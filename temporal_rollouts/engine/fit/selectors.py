@@ -7,7 +7,7 @@ from temporal_rollouts.engine.fit.answers import Unmodelled
 from temporal_rollouts.spec.resources import Json
 from temporal_rollouts.spec.values import integer
 
-Labels = Mapping[str, str]
+type Labels = Mapping[str, str]
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -30,7 +30,7 @@ class Clause(NamedTuple):
         return have > bound if operator == "Gt" else have < bound
 
 
-Clauses = tuple[Clause, ...]
+type Clauses = tuple[Clause, ...]
 NOTHING: Clauses = (Clause("", "In"),)
 
 
@@ -100,7 +100,7 @@ class Toleration(NamedTuple):
     effect: str = ""
 
     @classmethod
-    def of(cls, written: Json) -> "Toleration":
+    def of(cls, written: Json) -> Toleration:
         operator = written.get("operator") or "Equal"
         if operator not in ("Equal", "Exists"):
             raise Unmodelled(f"the toleration operator {operator}")

@@ -14,7 +14,7 @@ from temporal_rollouts.spec.experiment import ExperimentStep
 from temporal_rollouts.spec.intent import Intent
 from temporal_rollouts.spec.messages import Command, Verb
 
-Timing = Callable[[gates.Request], float | None]
+type Timing = Callable[[gates.Request], float | None]
 """The least time that a trial takes. None if only a person can end it."""
 
 

@@ -10,7 +10,7 @@ from temporal_rollouts.spec.analysis.runs import RunSpec
 from temporal_rollouts.spec.experiment import ExperimentStep
 from temporal_rollouts.spec.resources import Json
 
-Shelf = Callable[[Sequence[TemplateRef]], list[Json]]
+type Shelf = Callable[[Sequence[TemplateRef]], list[Json]]
 """The specs of these templates and of those that they refer to, or else Misconfigured."""
 
 

@@ -40,7 +40,7 @@ class Config:
     """Why any other service is unknown."""
 
     @classmethod
-    def of(cls, data: Mapping[str, str], absence: str = "it is not defined") -> "Config":
+    def of(cls, data: Mapping[str, str], absence: str = "it is not defined") -> Config:
         """One bad entry spoils no other."""
         self = cls(absence=absence)
         if templates := sorted(key for key in data if key.startswith("template.")):

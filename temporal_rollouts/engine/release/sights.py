@@ -3,7 +3,7 @@
 from temporal_rollouts.spec.messages import Status
 from temporal_rollouts.spec.release import Claim, TargetPhase
 
-Verdict = tuple[TargetPhase, str]
+type Verdict = tuple[TargetPhase, str]
 
 _CHANGED: Verdict = "LeftAlone", "someone else has changed its template"
 

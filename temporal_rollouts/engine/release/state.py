@@ -35,7 +35,7 @@ class Program:
     places: tuple[Place, ...]
 
     @classmethod
-    def of(cls, release: Release, home: Home) -> "Program":
+    def of(cls, release: Release, home: Home) -> Program:
         places: dict[str, Place] = {}
         for index, wave in enumerate(release.spec.waves):
             for each in wave.targets:
@@ -91,7 +91,7 @@ class Mark:
     def returning(self) -> bool:
         return self.want == "back" and (not self.answered or self.sight.phase == "RollingBack")
 
-    def seen(self, **changes: Any) -> "Mark":
+    def seen(self, **changes: Any) -> Mark:
         return replace(self, sight=self.sight.model_copy(update=changes))
 
 
@@ -122,15 +122,15 @@ class State:
         """The targets that have been started, in any wave, and not yet sent back."""
         return [key for key, mark in enumerate(self.marks) if mark.want == "run"]
 
-    def doubted(self) -> "State":
+    def doubted(self) -> State:
         """Asks for a fresh look at each changed target."""
         stale = {key: self.marks[key].seen(did=None, baked=False) for key in self.changed}
         return self.with_marks(stale)
 
-    def marked(self, keys: Iterable[int], **changes: Any) -> "State":
+    def marked(self, keys: Iterable[int], **changes: Any) -> State:
         return self.with_marks({key: replace(self.marks[key], **changes) for key in keys})
 
-    def with_marks(self, changed: Mapping[int, Mark]) -> "State":
+    def with_marks(self, changed: Mapping[int, Mark]) -> State:
         marks = tuple(changed.get(key, mark) for key, mark in enumerate(self.marks))
         return replace(self, marks=marks)
 

@@ -32,7 +32,7 @@ class _Entry(NamedTuple):
     def namespace(self) -> str | None:
         return self.obj["metadata"].get("namespace") or None
 
-    def is_beside(self, other: "_Entry") -> bool:
+    def is_beside(self, other: _Entry) -> bool:
         """They may end up in the same namespace."""
         return len({self.namespace, other.namespace} - {None}) < 2
 
@@ -89,7 +89,7 @@ class _Shelf:
             spec = _spec(entry)
             try:
                 family = [spec, *map(_spec, self._gather(entry, spec.templates))]
-            except (_Elsewhere, Misconfigured):
+            except _Elsewhere, Misconfigured:
                 continue
             declared = [arg.name for member in family for arg in member.args]
             if problems := list(_undeclared(spec, declared)):

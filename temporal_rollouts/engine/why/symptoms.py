@@ -6,17 +6,17 @@ A symptom's words hold no count and no time, so that they stay the same while th
 import math
 import re
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple, TypeAlias, get_args
+from typing import Literal, NamedTuple, get_args
 
 from temporal_rollouts.engine.conditions import find
 from temporal_rollouts.engine.why import scheduling
 from temporal_rollouts.spec.resources import Json, dig
 from temporal_rollouts.spec.times import duration, epoch
 
-Kind: TypeAlias = Literal[
+type Kind = Literal[
     "image", "configuration", "crash", "scheduling", "readiness", "starting", "gated"
 ]
-KINDS: tuple[Kind, ...] = get_args(Kind)
+KINDS: tuple[Kind, ...] = get_args(Kind.__value__)
 """The earlier one is, the likelier it is to be the cause of the others."""
 
 NEVER = math.inf

@@ -1,11 +1,11 @@
 """Measurements, and what else crosses Temporal for a trial. Fields may be added, not changed."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from temporal_rollouts.spec.messages import Message, Ref
 
-Verdict: TypeAlias = Literal["Successful", "Inconclusive", "Error", "Failed"]
-RunPhase: TypeAlias = Literal["Pending", "Running"] | Verdict
+type Verdict = Literal["Successful", "Inconclusive", "Error", "Failed"]
+type RunPhase = Literal["Pending", "Running"] | Verdict
 
 FAILURES: tuple[Verdict, ...] = ("Error", "Failed")
 VERDICTS: tuple[Verdict, ...] = ("Successful", "Inconclusive", *FAILURES)
