@@ -195,7 +195,7 @@ class Converger:
         state = decided.state
         if (state.current, state.abort) != (before.current, before.abort):
             keep_vigil(work, self.vigil, owner, facts, state)
-        if state.abort and not before.abort:
+        if state.abort:  # Even once its status is at rest: the route's write may have failed.
             self.hurry(ref)
         enclosed = slice(0)  # The events that the status tells of, which have their notices.
         try:

@@ -244,24 +244,6 @@ async def test_an_abort_that_takes_many_passes_goes_ahead_in_each(given, jam):
     await shop.settles_on({V1: 4})
 
 
-async def test_an_abort_that_is_over_goes_ahead_no_longer(given, jam):
-    async def paused():
-        return dig(await shop.object(), "spec", "paused")
-
-    async def retreating():
-        return Owner.of(ROLLOUT, await shop.object()).retreating
-
-    shop = await given.paused_canary(weight(50), PAUSE)
-    await shop.patch_status(abort=True)
-    await shop.settles_on({V1: 4})
-    await eventually(retreating, equals=False)
-    await jam()
-
-    await shop.progress.signal("pause")
-
-    await consistently(paused, equals=None, seconds=1)
-
-
 ROUTED = {"canary": {"trafficRouting": {"nginx": {"stableIngress": "shop"}}}}
 BLUE_GREEN = {"blueGreen": {"activeService": "shop"}}
 
