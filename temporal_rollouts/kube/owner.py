@@ -136,9 +136,11 @@ class Owner(Stored):
         if dig(spec, "strategy", "blueGreen"):
             exposed = dig(status, "blueGreen", "activeSelector") != status.get("stableRS")
         elif dig(spec, "strategy", "canary", "trafficRouting"):
-            exposed = dig(status, "canary", "weights", "canary", "weight")
-        else:
-            exposed = status.get("updatedReplicas")
+            weights = dig(status, "canary", "weights")
+            exposed = dig(weights, "canary", "weight") or dig(weights, "verified") is False
+        else:  # A gang that is half changed counts for neither revision.
+            changing = dig(status, "updateProgress", "currentlyUpdating")
+            exposed = status.get("updatedReplicas") or changing
         found, wanted = status.get("replicas", 0), spec.get("replicas", 1)
         short = isinstance(found, int) and isinstance(wanted, int) and found < wanted
         return bool(self.aborting or exposed or short)

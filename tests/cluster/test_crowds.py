@@ -26,7 +26,8 @@ from temporal_rollouts.worker.main import Worker
 from temporal_rollouts.worker.nudger import Nudger
 from temporal_rollouts.worker.settings import Settings
 from tests.support.analysis import analysis, template
-from tests.support.manifests import PAUSE, rollout, weight
+from tests.support.gangs import clique, clique_set, deployed
+from tests.support.manifests import BAD_IMAGE, PAUSE, rollout, weight
 from tests.support.proxy import Proxy, proxying
 from tests.support.traffic import V1, V2, Shop, install_routes
 from tests.support.waiting import consistently, eventually
@@ -244,6 +245,17 @@ async def test_an_abort_that_takes_many_passes_goes_ahead_in_each(given, jam):
     await shop.settles_on({V1: 4})
 
 
+async def test_an_abort_amid_a_gangs_change_goes_ahead(given, jam):
+    gang = await deployed(given, clique_set(clique("a", 3, 1)))
+    await gang.set_image(BAD_IMAGE)
+    await gang.starts(BAD_IMAGE)
+    await jam()
+
+    await gang.patch_status(abort=True)
+
+    await gang.settles_on({"llm:1": 3})
+
+
 ROUTED = {"canary": {"trafficRouting": {"nginx": {"stableIngress": "shop"}}}}
 BLUE_GREEN = {"blueGreen": {"activeService": "shop"}}
 
@@ -257,6 +269,7 @@ BLUE_GREEN = {"blueGreen": {"activeService": "shop"}}
         ({"canary": {}}, {}, False),
         (ROUTED, {"updatedReplicas": 1, "canary": {"weights": {"canary": {"weight": 5}}}}, True),
         (ROUTED, {"updatedReplicas": 1, "canary": {"weights": {"canary": {"weight": 0}}}}, False),
+        (ROUTED, {"canary": {"weights": {"canary": {"weight": 0}, "verified": False}}}, True),
         (BLUE_GREEN, {"updatedReplicas": 1, "blueGreen": {"activeSelector": "new"}}, True),
         (BLUE_GREEN, {"updatedReplicas": 1, "blueGreen": {"activeSelector": "old"}}, False),
     ],
