@@ -84,6 +84,7 @@ class OwnPod:
     def __init__(self, namespace: str, name: str) -> None:
         self._path = f"/api/v1/namespaces/{namespace}/pods/{name}"
         self._tls = ssl.create_default_context(cafile=API_CA_FILE)
+        self._tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # It refuses older clusters' CAs.
 
     async def read(self) -> Json:
         return await asyncio.to_thread(self._call, "GET", self._path)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
@@ -29,8 +30,10 @@ type Guard = Callable[[str], bool]
 
 @asynccontextmanager
 async def connect(barred: Guard = guard.barred) -> AsyncIterator[Http]:
+    tls = ssl.create_default_context()
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # It refuses private CAs that Go's clients take.
     async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(resolver=_Resolver(barred), limit=0),
+        connector=aiohttp.TCPConnector(resolver=_Resolver(barred), limit=0, ssl=tls),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(),
         headers={"User-Agent": "temporal-rollouts"},

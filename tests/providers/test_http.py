@@ -14,6 +14,7 @@ from temporal_rollouts.activities.providers.replies import json_of
 from temporal_rollouts.sandbox.commands import reserved_port
 from temporal_rollouts.sandbox.identity import Identity
 from tests.support.providers import serving
+from tests.support.tls import certify
 
 
 @pytest.fixture
@@ -107,6 +108,14 @@ async def test_certificates_are_checked_unless_insecure(http, tmp_path):
         with pytest.raises(NoReading, match="certificate verify failed"):
             await http("GET", server.url, timeout=5)
         assert (await http("GET", server.url, timeout=5, insecure=True)).body == b"hello"
+
+
+async def test_a_private_authority_that_go_would_trust_is_trusted(tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", certify(tmp_path, "office", signs=True)[0])
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(*certify(tmp_path, "server", "office"))
+    async with serving("hello", host="localhost", tls=tls) as server, connect() as http:
+        assert (await http("GET", server.url, timeout=5)).body == b"hello"
 
 
 def test_an_excerpt_is_one_line_of_whole_words():

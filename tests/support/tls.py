@@ -8,21 +8,32 @@ from datetime import UTC, datetime, timedelta
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    load_pem_private_key,
+)
 
 
-def certify(folder, name):
-    """Writes a self-signed certificate for localhost and its key, and gives their paths."""
+def certify(folder, name, authority=None, *, signs=False):
+    """Writes a certificate for localhost and its key, and gives their paths.
+
+    It is signed by the `authority` in the same folder, or else by itself. Like many that are made
+    by hand, it has no key usage and no key identifiers.
+    """
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    subject, day = x509.Name.from_rfc4514_string(f"CN={name}"), timedelta(days=1)
-    certificate = (
-        x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day)
-        .add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    paths = folder / f"{name}.crt", folder / f"{name}.key"
-    paths[0].write_bytes(certificate.public_bytes(Encoding.PEM))
+    subject, issuer = (x509.Name.from_rfc4514_string(f"CN={n}") for n in (name, authority or name))
+    paths, day = (folder / f"{name}.crt", folder / f"{name}.key"), timedelta(days=1)
     paths[1].write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    signer = load_pem_private_key((folder / f"{authority or name}.key").read_bytes(), None)
+    certificate = (
+        x509.CertificateBuilder(issuer, subject, key.public_key(), 1, now - day, now + day)
+        .add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), critical=False)
+        .add_extension(x509.BasicConstraints(signs, None), critical=True)
+        .sign(signer, hashes.SHA256())
+    )
+    paths[0].write_bytes(certificate.public_bytes(Encoding.PEM))
     return tuple(map(str, paths))
 
 
