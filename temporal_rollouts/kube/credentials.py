@@ -4,6 +4,7 @@ import os
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
+from stat import S_ISREG
 
 import yaml
 from kubernetes.aio import config
@@ -31,7 +32,7 @@ async def load(kubeconfig: str | None, context: str | None) -> Credentials:
     settings = Configuration()
     settings.disable_strict_ssl_verification = True  # Python refuses some CAs that kubectl takes.
     try:
-        if _exists(files):
+        if any(map(_exists, files.split(os.pathsep))):
             loader = await config.load_kube_config(files, context, settings, persist_config=False)
             namespace = loader.current_context["context"].get("namespace", "default")
         elif "KUBERNETES_SERVICE_HOST" in os.environ and not kubeconfig:
@@ -45,8 +46,12 @@ async def load(kubeconfig: str | None, context: str | None) -> Credentials:
         raise RolloutsError(f"cannot use the kubeconfig {files}: {cause}") from error
 
 
-def _exists(files: str) -> bool:
-    return any(Path(file).expanduser().is_file() for file in files.split(os.pathsep))
+def _exists(file: str) -> bool:
+    """One that cannot be looked at must not pass for absent, or a pod would use its own cluster."""
+    try:
+        return S_ISREG(Path(file).expanduser().stat().st_mode)
+    except FileNotFoundError, NotADirectoryError:
+        return False
 
 
 def _pod_namespace() -> str:

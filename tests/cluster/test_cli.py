@@ -146,6 +146,12 @@ async def test_what_cannot_be_reached_is_named_in_one_line(given, sandbox, dead_
     assert f"Temporal at {dead_address}" in one_line(temporal)
 
 
+async def test_a_kubeconfig_that_cannot_be_looked_at_is_not_taken_for_absent(given, tmp_path):
+    (loop := tmp_path / "loop").symlink_to(loop)
+
+    assert "cannot use the kubeconfig" in one_line(await given.cli("list", "--kubeconfig", loop))
+
+
 async def test_a_missing_worker_is_named_in_one_line(given):
     given.instance_id = "nobody"
     await given.applied(rollout())
