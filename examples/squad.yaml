@@ -59,7 +59,7 @@ spec:
           serviceAccountName: game-server
           containers:
             - name: server
-              image: python:3.13-alpine
+              image: python:3.14-alpine
               command: [python, /game/game_server.py]
               env:
                 - name: POD_NAME

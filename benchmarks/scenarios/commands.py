@@ -112,7 +112,7 @@ class _Subject:
         return f"rollouts/{self.ref.kind}/{NAMESPACE}/{self.ref.name}"
 
     def looks(self, first: Json) -> dict[str, Mapping[str, Way]]:
-        """None of them changes the object. `apply` makes a twin with no replicas."""
+        """None of them changes the object. What is applied is a twin with no replicas."""
         client, ways, page, ref = self.desk.rollouts, self.desk.ways, self.desk.page, self.ref
         twin = first | {"metadata": first["metadata"] | {"name": "twin"}}
         twin["spec"] = first["spec"] | {"replicas": 0}
@@ -138,7 +138,7 @@ class _Subject:
                 dashboard=page(f"{self.page}/why"),
             ),
             "plan": ways("rollouts plan -f first.yaml", client=partial(client.plan, first)),
-            "apply": ways(
+            "apply again": ways(
                 "rollouts apply -f twin.yaml",
                 "kubectl apply --server-side --force-conflicts -f twin.yaml",
                 client=partial(client.apply, twin),

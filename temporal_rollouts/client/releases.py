@@ -306,5 +306,5 @@ def _no_worker(queue: str) -> str:
 def _user() -> str:
     try:
         return getpass.getuser()
-    except KeyError, OSError:  # A container's user may have no name.
+    except OSError:  # A container's user may have no name.
         return "unknown"

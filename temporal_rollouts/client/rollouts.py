@@ -345,7 +345,7 @@ class Rollouts:
             with suppress(ApiError):
                 answer = await self._api.create(_REVIEWS.path(), review)
                 self._name = dig(answer, "status", "userInfo", "username") or ""
-        with suppress(KeyError, OSError):  # A container's user may have no name.
+        with suppress(OSError):  # A container's user may have no name.
             self._name = self._name or getpass.getuser()
         return self._name
 

@@ -159,9 +159,12 @@ def read(text: str, layout: str | None = None, where: str | tzinfo = UTC) -> dat
     for option in LAYOUTS if layout is None else [layout]:
         pieces = [piece for piece in _pieces(option) if piece in PIECES or len(piece) == 1]
         pattern = "".join(PIECES.get(piece, piece.replace("%", "%%")) for piece in pieces)
+        dated = whole
+        if not {"2006", "06"} & {*pieces}:  # strptime wants a year for every day.
+            dated, pattern = f"1900 {whole}", f"%Y {pattern}"
         spend(200)
         with suppress(ValueError, re.error):
-            time = datetime.strptime(whole, pattern).replace(microsecond=micros)
+            time = datetime.strptime(dated, pattern).replace(microsecond=micros)
             if (offset := time.utcoffset()) is None:
                 return time.replace(tzinfo=place)
             return time.replace(tzinfo=timezone(offset, f"{time:%z}") if offset else UTC)

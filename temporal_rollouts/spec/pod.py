@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, partial
-from types import NoneType, UnionType
+from types import NoneType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from temporal_rollouts.errors import Problem
@@ -109,7 +109,7 @@ def _check_for(annotation: Any) -> _Check:
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         return _check_for(arguments[0])
-    if origin in (Union, UnionType):
+    if origin is Union:
         choices = [choice for choice in arguments if choice is not NoneType]
         # The only true union is a port, given by number or by name.
         return _check_for(choices[0]) if len(choices) == 1 else partial(_typed, (int, str))

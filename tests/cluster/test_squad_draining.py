@@ -207,15 +207,15 @@ async def test_the_example_server_keeps_its_player_through_an_update(given, sand
 
     async with game_server(sandbox, given.api, given.namespace, name, rules=()) as server:
         player = await server.join()
-        await game.set_image("python:3.14-alpine", "server")
+        await game.set_image("python:3.15-alpine", "server")
         await game.reaches("Paused")
         await given.client.promote(game.ref)
         await eventually(server.gates, equals=("False", "True"))
-        await consistently(game.running, equals={"python:3.13-alpine": 1}, seconds=0.5)
+        await consistently(game.running, equals={"python:3.14-alpine": 1}, seconds=0.5)
         assert await player.plays()
 
         player.leave()
         await game.reaches("Healthy")
 
-    assert await game.ready() == {"python:3.14-alpine": 1}
+    assert await game.ready() == {"python:3.15-alpine": 1}
     assert await game.addresses() == addresses

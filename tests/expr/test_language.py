@@ -68,6 +68,7 @@ VALUES = {
     "date('2024-02-29T10:00:00.25Z') - duration('1h')": datetime(2024, 2, 29, 9, 0, 0, 250000, UTC),
     "date('2024-01-31').AddDate(0, 1, 0).Format('Mon Jan 2 2006')": "Sat Mar 2 2024",
     "date('2024-01-01 10:47:00').Truncate(duration('15m')).Minute()": 45,
+    "date('Mar 05', 'Jan 02').Format('2 Jan')": "5 Mar",
     "date('2024-01-01').Weekday().String()": "Monday",
     "date('1970-01-01T02:00:00+01:00').Unix()": 3600,
     # Clocks went forward in that hour.
