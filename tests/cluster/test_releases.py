@@ -199,7 +199,8 @@ async def a_long_history_is_carried_over(given):
     release = await Release.start(given, "chatty", wave(app, approval={"timeout": "1h"}))
     await release.says("waiting for approval")
     await asyncio.gather(*(release.handle.signal("resume") for _ in range(MAX_HISTORY_EVENTS)))
-    await release.tell("approve")
+    # By name: such a flood makes Temporal discard a task, perhaps the one that the query saw.
+    await release.tell("approve", wave="w0")
     assert outcomes(await release.result()) == ["Healthy"]
     assert (await release.handle.describe()).run_id != release.handle.first_execution_run_id
 
