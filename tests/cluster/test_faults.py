@@ -22,6 +22,8 @@ from tests.support.traffic import Shop, install_routes
 from tests.support.units import warming
 from tests.support.waiting import consistently, eventually
 
+pytestmark = pytest.mark.journey
+
 TWO_PAUSES = (weight(20), PAUSE, weight(50), PAUSE)
 
 
@@ -37,7 +39,6 @@ async def rests_at_the_second_pause(shop):
     assert await shop.ready() == {"shop:1": 5, "shop:2": 5}
 
 
-@pytest.mark.journey
 async def test_a_kill_during_a_timed_pause_restarts_no_timer(given, victim):
     shop = await given.paused_canary(weight(50), pause("8s"), PAUSE)
     before = (await shop.status())["pauseConditions"]
@@ -54,7 +55,6 @@ async def test_a_kill_during_a_timed_pause_restarts_no_timer(given, victim):
     assert len(await shop.events("RolloutStepCompleted")) <= 2
 
 
-@pytest.mark.journey
 async def test_a_kill_during_an_abort_does_not_undo_it(given, victim):
     limits = {"maxSurge": 1, "maxUnavailable": 0}
     shop = await given.paused_canary(weight(75), PAUSE, canary=limits, ready_after=0.4)
@@ -70,7 +70,6 @@ async def test_a_kill_during_an_abort_does_not_undo_it(given, victim):
     await shop.reaches("Paused", step=1)
 
 
-@pytest.mark.journey
 async def test_write_conflicts_never_end_a_rollout(given, proxy):
     await given.own_worker("--kubeconfig", str(proxy.kubeconfig))
     steps = (weight(50), pause("2s"))
